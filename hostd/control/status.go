@@ -1,0 +1,70 @@
+package control
+
+import "errors"
+
+// Exit statuses.
+const (
+	StatusDone        = 0
+	StatusFailed      = 1
+	StatusUsage       = 2
+	StatusPartial     = 3
+	StatusInterrupted = 130 // what shells report for Ctrl-C
+)
+
+var (
+	// ErrNotServing means that no daemon took the call, so nothing was done.
+	ErrNotServing = errors.New("hostd is not serving")
+	// ErrStopped means that the daemon went away during the call.
+	ErrStopped = errors.New("hostd stopped before the command finished")
+
+	errInterrupted = &exitError{StatusInterrupted, errors.New("interrupted")}
+)
+
+type exitError struct {
+	status int
+	error
+}
+
+func (e *exitError) Unwrap() error { return e.error }
+
+// Partial marks err as the reason why an answer that was given is incomplete.
+func Partial(err error) error { return &exitError{StatusPartial, err} }
+
+// Usage marks err as a mistake in how the command was typed.
+func Usage(err error) error { return &exitError{StatusUsage, err} }
+
+// Status is the exit status that stands for err.
+func Status(err error) int {
+	if err == nil {
+		return StatusDone
+	}
+	if exit, ok := errors.AsType[*exitError](err); ok {
+		return exit.status
+	}
+	return StatusFailed
+}
+
+// An outcome is an error on its way to the client.
+type outcome struct {
+	Status  int
+	Message string
+	Stopped bool
+}
+
+func outcomeOf(err error) outcome {
+	if err == nil {
+		return outcome{}
+	}
+	return outcome{Status(err), err.Error(), errors.Is(err, ErrStopped)}
+}
+
+func (o outcome) err() error {
+	switch {
+	case o.Stopped:
+		return ErrStopped
+	case o.Status == StatusDone:
+		return nil
+	default:
+		return &exitError{o.Status, errors.New(o.Message)}
+	}
+}

@@ -1,0 +1,11 @@
+package hostdtest
+
+import (
+	"os/exec"
+	"syscall"
+)
+
+// dieWithParent keeps a test that times out or panics from leaving daemons behind.
+func dieWithParent(cmd *exec.Cmd) {
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+}

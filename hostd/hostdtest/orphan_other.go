@@ -1,0 +1,8 @@
+//go:build !linux
+
+package hostdtest
+
+import "os/exec"
+
+// dieWithParent has no equivalent outside Linux.
+func dieWithParent(*exec.Cmd) {}
