@@ -1,0 +1,409 @@
+package sitedb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/ncruces/go-sqlite3"
+	"github.com/ncruces/go-sqlite3/ext/fts5"
+	"github.com/ncruces/go-sqlite3/ext/rtree"
+
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/sqltext"
+)
+
+const (
+	heapLimit = 256 << 20 // per connection
+
+	// lockPatience is how long one attempt waits before it gives ErrLocked.
+	lockPatience = time.Second
+
+	maxCachedStatements = 128
+	maxCachedSQL        = 128 << 10
+
+	// insertBatch is the number of rows per INSERT in bulk loads.
+	insertBatch  = 64
+	maxVariables = 32766
+)
+
+// RegisterFunctions has setup run on every SQLite connection opened from now on.
+func RegisterFunctions(setup func(*sqlite3.Conn) error) { sqlite3.AutoExtension(setup) }
+
+// OpenScratch opens a private SQLite database. With no path it is temporary: it
+// spills to disk as it grows and vanishes when closed. Otherwise it is a WAL
+// file whose last commits a power cut may undo.
+func OpenScratch(path string) (*sqlite3.Conn, error) {
+	if path == "" {
+		return openSQLite("", "PRAGMA synchronous=OFF; PRAGMA cache_size=-32768")
+	}
+	return openSQLite(fileURI(path, "mode=rwc"), "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-16384")
+}
+
+func fileURI(path, query string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		path = abs
+	}
+	path = "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: query}).String()
+}
+
+func openSQLite(uri, pragmas string) (*sqlite3.Conn, error) {
+	c, err := sqlite3.OpenContext(sqlite3.WithMaxMemory(context.Background(), heapLimit), uri)
+	if err != nil {
+		return nil, Explain(err)
+	}
+	// The library departs from SQLite's defaults in these two.
+	const standard = "PRAGMA foreign_keys=OFF; PRAGMA trusted_schema=ON;"
+	if err := errors.Join(c.BusyTimeout(lockPatience), c.Exec(standard+pragmas)); err != nil {
+		_ = c.Close()
+		return nil, Explain(err)
+	}
+	return c, nil
+}
+
+// conn is a SQLite connection with a statement cache and an authorizer.
+type conn struct {
+	*sqlite3.Conn
+	key        string // what it was opened for; a pool hands it out for that alone
+	statements map[statementKey]*statement
+	broken     bool // it must not be used again
+
+	catalog *catalog // the schema that its statements were checked against
+	overlay *overlay // likewise
+	policy  *policy  // applies to the statement now being compiled or run; nil trusts it
+	refusal error    // why the authorizer, or a foreign table, last said no
+	foreign foreignTables
+}
+
+type statementKey struct {
+	sql   string
+	actor actor
+}
+
+type statement struct {
+	*sqlite3.Stmt
+	key      statementKey
+	volatile bool
+}
+
+func openConn(key, uri, pragmas string) (*conn, error) {
+	raw, err := openSQLite(uri, pragmas)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{Conn: raw, key: key, statements: map[statementKey]*statement{}}
+	_, err = c.Config(sqlite3.DBCONFIG_DEFENSIVE, true)
+	_, legacyErr := c.Config(sqlite3.DBCONFIG_DQS_DDL, true) // ALTER TABLE parses old definitions again
+	if err := errors.Join(err, legacyErr, fts5.Register(raw), rtree.Register(raw), c.SetAuthorizer(c.authorize)); err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *conn) close() {
+	var err error
+	defer func() { _ = c.Close() }()
+	defer Guard(&err)
+	for _, s := range slices.Collect(c.Stmts()) {
+		_ = s.Close()
+	}
+}
+
+// policyFor returns the policy for a caller's statements, or nil if it is trusted.
+func (c *conn) policyFor(who caller, config Config) *policy {
+	if who.overlay == nil {
+		return nil
+	}
+	if c.overlay != who.overlay {
+		c.overlay = who.overlay
+		c.forgetStatements()
+	}
+	return &policy{actor: who.actor, config: config, overlay: who.overlay, catalog: c.catalog}
+}
+
+func (c *conn) authorize(action sqlite3.AuthorizerActionCode, first, second, schema, within string) sqlite3.AuthorizerReturnCode {
+	if c.policy != nil {
+		if err := c.policy.authorize(action, first, second, schema, within); err != nil {
+			c.refusal = err
+			return sqlite3.AUTH_DENY
+		}
+	}
+	return sqlite3.AUTH_OK
+}
+
+// explain prefers our own reason for a failure to SQLite's account of it.
+func (c *conn) explain(err error) error {
+	if err != nil && c.refusal != nil {
+		err = c.refusal
+	}
+	c.refusal = nil
+	return explainIn(c.GetInterrupt(), err)
+}
+
+// prepare takes a statement from the cache or compiles it, under p unless p is
+// nil. The caller hands it back with release.
+func (c *conn) prepare(sql string, p *policy) (*statement, error) {
+	key := statementKey{sql: sql}
+	if p != nil {
+		key.actor = p.actor
+	}
+	if s := c.statements[key]; s != nil {
+		delete(c.statements, key)
+		return s, nil
+	}
+	if strings.Contains(sql, "\x00") {
+		return nil, errors.New("the SQL contains a NUL character; pass such text as a parameter")
+	}
+	if p != nil {
+		p.readVolatile = false
+	}
+	c.policy = p
+	stmt, tail, err := c.Prepare(sql)
+	c.policy = nil
+	switch {
+	case err != nil:
+		return nil, c.explain(err)
+	case stmt == nil:
+		return nil, errors.New("the SQL is empty")
+	case len(sqltext.Split(tail, sqltext.SQLite)) > 0:
+		err = errSeveralStatements
+	case p != nil:
+		err = p.checkNames(sql)
+	}
+	if err != nil {
+		_ = stmt.Close()
+		return nil, err
+	}
+	return &statement{Stmt: stmt, key: key, volatile: p != nil && p.readVolatile}, nil
+}
+
+var errSeveralStatements = errors.New("give one statement at a time here")
+
+func (c *conn) release(s *statement) {
+	_ = s.Reset()
+	if len(s.key.sql) > maxCachedSQL || s.key.actor == owner || c.statements[s.key] != nil {
+		_ = s.Close()
+		return
+	}
+	if len(c.statements) >= maxCachedStatements {
+		for key, victim := range c.statements { // any will do
+			_ = victim.Close()
+			delete(c.statements, key)
+			break
+		}
+	}
+	_ = s.ClearBindings()
+	c.statements[s.key] = s
+}
+
+func (c *conn) forgetStatements() {
+	for _, s := range c.statements {
+		_ = s.Close()
+	}
+	clear(c.statements)
+}
+
+func (c *conn) query(sql string, args []Value, p *policy) (*Rows, error) {
+	s, err := c.prepare(sql, p)
+	if err != nil {
+		return nil, err
+	}
+	if err := bindExactly(s.Stmt, args); err != nil {
+		c.release(s)
+		return nil, Explain(err)
+	}
+	return &Rows{cursor: &sqliteCursor{conn: c, statement: s, policy: p}, stmt: s}, nil
+}
+
+// each runs trusted SQL and calls fn, unless it is nil, for every row.
+func (c *conn) each(sql string, args []Value, fn func(row []Value)) error {
+	rows, err := c.query(sql, args, nil)
+	if err != nil {
+		return err
+	}
+	return rows.each(fn)
+}
+
+func (c *conn) do(sql string) error { return c.each(sql, nil, nil) }
+
+// integer runs trusted SQL that gives one number.
+func (c *conn) integer(sql string) (n int64, err error) {
+	err = c.each(sql, nil, func(row []Value) { n = row[0].Int() })
+	return n, err
+}
+
+// insert adds rows many to a statement, which halves the cost of each.
+func (c *conn) insert(table string, columns []string, rows iter.Seq[[]Value], p *policy) error {
+	width := len(columns)
+	batch := make([]Value, 0, width*min(insertBatch, maxVariables/width))
+	tuple := "(" + strings.Repeat("?,", width-1) + "?)"
+	head := fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", table, quoteNames(columns), tuple)
+	full := head + strings.Repeat(","+tuple, cap(batch)/width-1)
+	run := func(sql string, args []Value) error {
+		result, err := c.query(sql, args, p)
+		if err != nil {
+			return err
+		}
+		return result.each(nil)
+	}
+	var done int64
+	flush := func() error {
+		if len(batch) == cap(batch) {
+			err := run(full, batch)
+			if err == nil {
+				done += int64(len(batch) / width)
+				return nil
+			}
+			if !errors.Is(err, sqlite3.CONSTRAINT) && !errors.Is(err, sqlite3.MISMATCH) || c.GetAutocommit() {
+				return err
+			}
+			// One by one, to find the row at fault.
+		}
+		for row := range slices.Chunk(batch, width) {
+			if err := run(head, row); err != nil {
+				return &rowError{index: done, error: err}
+			}
+			done++
+		}
+		return nil
+	}
+	for row := range rows {
+		if len(row) != width {
+			return fmt.Errorf("a row of %d values does not fit the %d columns of %s", len(row), width, table)
+		}
+		if batch = append(batch, row...); len(batch) == cap(batch) {
+			if err := flush(); err != nil {
+				return err
+			}
+			batch = batch[:0]
+		}
+	}
+	return flush()
+}
+
+// rowError blames one row of a bulk insert, counted from 0.
+type rowError struct {
+	error
+	index int64
+}
+
+func (e *rowError) Unwrap() error { return e.error }
+
+type sqliteCursor struct {
+	conn      *conn
+	statement *statement
+	policy    *policy
+	hints     scanHints
+}
+
+func (c *sqliteCursor) columns() []string {
+	names := make([]string, c.statement.ColumnCount())
+	for i := range names {
+		names[i] = c.statement.ColumnName(i)
+	}
+	return names
+}
+
+func (c *sqliteCursor) next() (bool, error) {
+	c.conn.policy = c.policy // a step may compile the statement again
+	c.conn.foreign.hints = &c.hints
+	more := c.statement.Step()
+	c.conn.policy = nil
+	if more {
+		return true, nil
+	}
+	return false, c.conn.explain(c.statement.Err())
+}
+
+func (c *sqliteCursor) read(row []Value) []Value {
+	for i := range c.statement.DataCount() {
+		row = append(row, ColumnValue(c.statement.Stmt, i))
+	}
+	return row
+}
+
+func (c *sqliteCursor) close() error {
+	c.conn.release(c.statement)
+	return nil
+}
+
+// idleTime is how long an unused connection keeps its memory.
+const idleTime = 20 * time.Second
+
+// pool keeps idle connections for a while.
+type pool struct {
+	mu     sync.Mutex
+	idle   []idleConn // oldest first
+	timer  *time.Timer
+	closed bool
+}
+
+type idleConn struct {
+	*conn
+	since time.Time
+}
+
+// take returns an idle connection opened for key, or nil. Others are out of date.
+func (p *pool) take(key string) *conn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.idle) > 0 {
+		c := p.idle[len(p.idle)-1].conn
+		p.idle = p.idle[:len(p.idle)-1]
+		if c.key == key {
+			return c
+		}
+		c.close()
+	}
+	return nil
+}
+
+// give takes c back, ending any transaction that it has open.
+func (p *pool) give(c *conn) {
+	if !c.broken {
+		c.SetInterrupt(context.Background())
+		c.broken = !c.GetAutocommit() && c.do("ROLLBACK") != nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c.broken || p.closed {
+		c.close()
+		return
+	}
+	p.idle = append(p.idle, idleConn{c, time.Now()})
+	if p.timer == nil {
+		p.timer = time.AfterFunc(idleTime, p.trim)
+	}
+}
+
+func (p *pool) trim() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.idle) > 0 && time.Since(p.idle[0].since) >= idleTime {
+		p.idle[0].close()
+		p.idle = slices.Delete(p.idle, 0, 1)
+	}
+	if p.timer = nil; len(p.idle) > 0 {
+		p.timer = time.AfterFunc(idleTime, p.trim)
+	}
+}
+
+func (p *pool) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.idle {
+		c.close()
+	}
+	if p.timer != nil {
+		p.timer.Stop()
+	}
+	p.idle, p.closed = nil, true
+}

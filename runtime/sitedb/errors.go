@@ -1,0 +1,68 @@
+package sitedb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ncruces/go-sqlite3"
+)
+
+var (
+	// ErrLocked means that the database is locked or unreachable, or that the
+	// outcome of a write is unknown. The same call may succeed later.
+	ErrLocked = errors.New("the database is locked or unreachable")
+
+	// ErrMemory means that a statement or its result outgrew the heap cap.
+	ErrMemory = fmt.Errorf("the statement needs more than %d MiB of memory", heapLimit>>20)
+
+	errClosed = fmt.Errorf("%w: the host is stopping", ErrLocked)
+)
+
+// Guard, when deferred, turns the panic with which SQLite reports its heap cap
+// into ErrMemory. The connection must then be closed.
+func Guard(err *error) {
+	switch r := recover().(type) {
+	case nil:
+	case error:
+		if r.Error() != "sqlite3: out of memory" { // the library does not export it
+			panic(r)
+		}
+		*err = ErrMemory
+	default:
+		panic(r)
+	}
+}
+
+type sqliteError struct {
+	text  string
+	cause error
+}
+
+func (e *sqliteError) Error() string { return e.text }
+func (e *sqliteError) Unwrap() error { return e.cause }
+
+// Explain rewords an error from SQLite for users, and maps a lock to ErrLocked.
+func Explain(err error) error {
+	var code sqlite3.ExtendedErrorCode
+	if err == nil || !strings.HasPrefix(err.Error(), "sqlite3: ") || !errors.As(err, &code) {
+		return err
+	}
+	if code.Code() == sqlite3.BUSY || code.Code() == sqlite3.PROTOCOL || code == sqlite3.READONLY_ROLLBACK {
+		return ErrLocked
+	}
+	text := strings.TrimPrefix(err.Error(), "sqlite3: ")
+	for _, noise := range []string{"SQL logic error: ", "constraint failed: "} {
+		text = strings.TrimPrefix(text, noise)
+	}
+	return &sqliteError{text, err}
+}
+
+// explainIn is Explain for work done under ctx, whose end is the better reason.
+func explainIn(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return Explain(err)
+}

@@ -1,0 +1,347 @@
+package sitedb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/sqltext"
+)
+
+// sqliteFile is the engine for a SQLite file.
+type sqliteFile struct {
+	path   string
+	config Config
+	ours   bool // we make it if it is missing
+
+	readers, writers pool
+	replica          replica
+	catalog          atomic.Pointer[catalog] // the latest seen
+
+	mu         sync.Mutex
+	identity   fs.FileInfo
+	generation uint64 // rises when the file is replaced, or the watcher is
+	watcher    *conn  // never writes, so its data_version counts every commit
+	closed     bool
+}
+
+func newFileDB(path string, c Config, ours bool) *DB {
+	return newDB(c, &sqliteFile{path: path, config: c, ours: ours})
+}
+
+// fileState is how the file must be read just now.
+type fileState uint8
+
+const (
+	unborn fileState = iota // ours, and not yet made
+	direct                  // in WAL mode, where readers never block a writer
+	copied                  // a reader's lock, or its -wal file, could make a writer fail
+)
+
+// observe looks at the file. key names it as long as connections to it stay good.
+func (f *sqliteFile) observe() (state fileState, key string, err error) {
+	info, err := os.Stat(f.path)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case f.closed:
+		return 0, "", errClosed
+	case errors.Is(err, fs.ErrNotExist) && f.ours:
+		return unborn, "unborn", nil
+	case errors.Is(err, fs.ErrNotExist): // perhaps in the middle of being replaced
+		return 0, "", fmt.Errorf("%w: %w", ErrLocked, err)
+	case err != nil:
+		return 0, "", err
+	}
+	if f.identity == nil || !os.SameFile(f.identity, info) {
+		f.identity = info
+		f.dropWatcher()
+	}
+	key = strconv.FormatUint(f.generation, 10)
+	if f.watcher != nil || f.config.Source == "" { // the watcher's lock holds the file in WAL mode
+		return direct, key, nil
+	}
+	s, err := readStamp(f.path)
+	if err != nil {
+		return 0, "", err
+	}
+	if s.wal && (ownedByUs(info) || exists(f.path+"-wal")) {
+		return direct, key, nil
+	}
+	return copied, key, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func (f *sqliteFile) unborn() bool { return f.ours && !exists(f.path) }
+
+func (f *sqliteFile) dropWatcher() {
+	if f.watcher != nil {
+		f.watcher.close()
+	}
+	f.watcher = nil
+	f.generation++
+}
+
+func (f *sqliteFile) version(context.Context) string {
+	state, key, err := f.observe()
+	switch {
+	case err != nil:
+		return ""
+	case state == unborn:
+		return key
+	case state == copied:
+		if s, err := readStamp(f.path); err == nil && s.settled() {
+			return fmt.Sprint(key, s)
+		}
+		return ""
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.watcher == nil {
+		if f.closed {
+			return ""
+		}
+		raw, err := openSQLite(fileURI(f.path, "mode=ro"), "PRAGMA busy_timeout=0")
+		if err != nil {
+			return ""
+		}
+		f.watcher = &conn{Conn: raw, statements: map[statementKey]*statement{}}
+	}
+	n, err := f.watcher.integer("PRAGMA data_version")
+	if err != nil {
+		if !errors.Is(err, ErrLocked) {
+			f.dropWatcher()
+		}
+		return ""
+	}
+	return fmt.Sprint(f.generation, n)
+}
+
+func (f *sqliteFile) check(ctx context.Context) (err error) {
+	defer Guard(&err)
+	tx, err := f.begin(ctx, reading, lockPatience)
+	if err == nil {
+		tx.end(true)
+	}
+	return err
+}
+
+func (f *sqliteFile) close() {
+	f.mu.Lock()
+	f.closed = true
+	f.dropWatcher()
+	f.mu.Unlock()
+	f.readers.close()
+	if f.ours && exists(f.path+"-wal") {
+		// Only a connection that can write folds the log into the file as it closes.
+		if c, err := f.writer(""); err == nil {
+			_, _ = c.integer("PRAGMA schema_version")
+			c.close()
+		}
+	}
+	f.writers.close()
+	f.replica.close()
+}
+
+const readerPragmas = "PRAGMA cache_size=-8192; PRAGMA mmap_size=0"
+
+func (f *sqliteFile) reader(ctx context.Context, state fileState, key string) (*conn, error) {
+	uri := fileURI(f.path, "mode=ro")
+	switch state {
+	case unborn:
+		uri = ":memory:"
+	case copied:
+		path, release, err := f.replica.current(ctx, f.path)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		key, uri = path, fileURI(path, "mode=ro&immutable=1")
+	}
+	if c := f.readers.take(key); c != nil {
+		return c, nil
+	}
+	return openConn(key, uri, readerPragmas)
+}
+
+func (f *sqliteFile) writer(key string) (*conn, error) {
+	if c := f.writers.take(key); c != nil {
+		return c, nil
+	}
+	pragmas := "PRAGMA cache_size=-16384;"
+	if f.config.Source == "" {
+		pragmas += "PRAGMA journal_mode=WAL; PRAGMA journal_size_limit=67108864"
+	}
+	return openConn(key, fileURI(f.path, "mode=rw"), pragmas)
+}
+
+// create makes the file appear whole, in WAL mode, so that no reader meets it half made.
+func (f *sqliteFile) create() error {
+	draft := f.path + ".new"
+	c, err := openSQLite(fileURI(draft, "mode=rwc"), "PRAGMA journal_mode=WAL")
+	if err != nil {
+		return err
+	}
+	if err := c.Close(); err != nil {
+		return Explain(err)
+	}
+	return os.Rename(draft, f.path)
+}
+
+func (f *sqliteFile) begin(ctx context.Context, mode txMode, patience time.Duration) (transaction, error) {
+	if mode != reading && f.unborn() {
+		if err := f.create(); err != nil {
+			return nil, err
+		}
+	}
+	state, key, err := f.observe()
+	if err != nil {
+		return nil, err
+	}
+	t := &sqliteTx{file: f, mode: mode, pool: &f.writers}
+	if mode == reading {
+		t.pool = &f.readers
+		t.conn, err = f.reader(ctx, state, key)
+	} else {
+		t.conn, err = f.writer(key)
+	}
+	if err != nil {
+		return nil, err
+	}
+	t.conn.SetInterrupt(ctx)
+	if err := t.start(state, patience); err != nil {
+		t.end(errors.Is(err, ErrLocked))
+		return nil, err
+	}
+	return t, nil
+}
+
+func (f *sqliteFile) backup(ctx context.Context, path string) (err error) {
+	if f.unborn() {
+		return fs.ErrNotExist
+	}
+	defer Guard(&err)
+	tx, err := f.begin(ctx, reading, lockPatience)
+	if err != nil {
+		return err
+	}
+	defer tx.end(false)
+	return copyPages(ctx, tx.(*sqliteTx).conn.Conn, path)
+}
+
+type sqliteTx struct {
+	file *sqliteFile
+	mode txMode
+	pool *pool
+	conn *conn
+
+	spoiled bool // a script changed the connection's settings
+}
+
+func (t *sqliteTx) start(state fileState, patience time.Duration) error {
+	steps := []string{"BEGIN"}
+	if t.mode != reading {
+		if err := t.conn.BusyTimeout(patience); err != nil {
+			return err
+		}
+		steps = []string{"PRAGMA synchronous=EXTRA", "BEGIN IMMEDIATE"}
+		if t.mode == writingUnsynced && state == direct { // without WAL that would risk the file
+			steps[0] = "PRAGMA synchronous=NORMAL"
+		}
+		if t.mode == autocommit {
+			steps = steps[:1]
+		}
+	}
+	for _, sql := range steps {
+		if err := t.conn.do(sql); err != nil {
+			return err
+		}
+	}
+	return t.loadCatalog(true) // the first read also pins the snapshot
+}
+
+func (t *sqliteTx) schema() (*Schema, error) {
+	if t.mode != reading {
+		if err := t.loadCatalog(false); err != nil {
+			return nil, err
+		}
+	}
+	return t.conn.catalog.schema, nil
+}
+
+var changingVerbs = []string{"INSERT", "UPDATE", "DELETE", "REPLACE", "WITH"}
+
+func (t *sqliteTx) run(ctx context.Context, s sqltext.Statement, args []Value, who caller, result func(*Rows) error) (int64, error) {
+	c := t.conn
+	defer c.SetInterrupt(c.SetInterrupt(ctx))
+	p := c.policyFor(who, t.file.config)
+	if s.Verb == "VACUUM" && who.actor == owner && t.file.config.unrestricted() {
+		p = nil // it copies Sojourn's tables too
+	}
+	defer func() { t.spoiled = t.spoiled || p != nil && p.alteredConn }()
+	before := c.TotalChanges()
+	rows, err := c.query(s.SQL, args, p)
+	if err == nil {
+		err = deliver(rows, result)
+	}
+	if err != nil || c.TotalChanges() == before || !slices.Contains(changingVerbs, s.Verb) {
+		return 0, err
+	}
+	return c.Changes(), nil // which leaves out the work of triggers
+}
+
+func (t *sqliteTx) query(sql string, args []Value) (*Rows, error) {
+	return t.conn.query(sql, args, nil)
+}
+
+func (t *sqliteTx) insert(table string, columns []string, rows iter.Seq[[]Value], who caller) error {
+	return t.conn.insert(table, columns, rows, t.conn.policyFor(who, t.file.config))
+}
+
+func (t *sqliteTx) estimateRows(table *Table) (int64, error) {
+	if table.View || table.Virtual {
+		return 0, nil
+	}
+	// A small table is counted, since its rowids may be sparse.
+	const small = 1000
+	n, err := t.conn.integer(fmt.Sprintf("SELECT count(*) FROM (SELECT 1 FROM %s LIMIT %d)", table.Native, small))
+	if err != nil || n < small {
+		return n, err
+	}
+	pages, err := t.conn.integer("PRAGMA page_count")
+	if err != nil || !table.RowID {
+		return max(small, pages*20), err
+	}
+	n, err = t.conn.integer(fmt.Sprintf("SELECT (SELECT max(_rowid_) FROM %[1]s) - (SELECT min(_rowid_) FROM %[1]s) + 1", table.Native))
+	return max(small, min(n, pages*400)), err
+}
+
+func (t *sqliteTx) audit(caller) error { return nil }
+
+func (t *sqliteTx) active() bool { return !t.conn.GetAutocommit() }
+
+func (t *sqliteTx) commit() error {
+	if t.mode == autocommit {
+		return nil
+	}
+	// Once it has begun, a commit must report what it did, not that its caller left.
+	defer t.conn.SetInterrupt(t.conn.SetInterrupt(context.Background()))
+	return t.conn.do("COMMIT")
+}
+
+func (t *sqliteTx) end(intact bool) {
+	t.conn.broken = !intact || t.spoiled
+	t.pool.give(t.conn)
+}
