@@ -1,0 +1,198 @@
+// Package can is a content-addressable network: a space divided among hosts,
+// and the routes between them. It does no I/O.
+//
+// A zone's address is a string of bits, and bit i halves dimension i. The
+// dimension therefore grows with log n, and with it routes stay O(log n) long.
+package can
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"math/bits"
+	"slices"
+)
+
+// Copies is how many hosts keep each record. With a tenth of the hosts grey,
+// four lose one record in 10,000.
+const Copies = 4
+
+// A Point is a place in the space.
+type Point uint64
+
+// PointOf returns where the records about a topic belong.
+func PointOf(topic string) Point {
+	sum := sha256.Sum256([]byte(topic))
+	return Point(binary.BigEndian.Uint64(sum[:]))
+}
+
+// A Zone is the points that start with its address.
+type Zone struct {
+	first Point
+	depth int
+}
+
+// String returns the zone's binary address, or "*" for the whole space.
+func (z Zone) String() string {
+	if z.depth == 0 {
+		return "*"
+	}
+	return fmt.Sprintf("%064b", z.first)[:z.depth]
+}
+
+func (z Zone) mask() Point           { return ^(^Point(0) >> z.depth) }
+func (z Zone) contains(p Point) bool { return p&z.mask() == z.first }
+func (z Zone) sibling() Zone         { return Zone{z.first ^ 1<<(64-z.depth), z.depth} }
+
+func (z Zone) parent() Zone {
+	z.depth--
+	z.first &= z.mask()
+	return z
+}
+
+// abuts reports whether two zones share a face.
+func (z Zone) abuts(other Zone) bool {
+	return bits.OnesCount64(uint64((z.first^other.first)&z.mask()&other.mask())) == 1
+}
+
+// A Change is a host taking a zone or handing it back.
+type Change[H comparable] struct {
+	Host  H
+	Joins bool
+}
+
+type plot[H comparable] struct {
+	Zone
+	owner      H
+	neighbours []int // those with the longest common address first
+	keepers    []H
+}
+
+// A Space is an immutable division of all points among hosts.
+type Space[H comparable] struct {
+	plots []plot[H] // by address
+	index map[H]int
+}
+
+// Replay returns the space that history leads to.
+func Replay[H comparable](history []Change[H]) *Space[H] {
+	s := &Space[H]{index: map[H]int{}}
+	for _, change := range history {
+		if change.Joins {
+			s.split(change.Host)
+		} else {
+			s.handBack(change.Host)
+		}
+	}
+	for i := range s.plots {
+		p := &s.plots[i]
+		s.index[p.owner] = i
+		for j := range s.plots {
+			if p.abuts(s.plots[j].Zone) {
+				p.neighbours = append(p.neighbours, j)
+			}
+		}
+		slices.SortFunc(p.neighbours, func(a, b int) int { return cmp.Compare(p.first^s.plots[a].first, p.first^s.plots[b].first) })
+	}
+	for i := range s.plots {
+		s.plots[i].keepers = s.nearest(i)
+	}
+	return s
+}
+
+// split halves the largest zone: its owner's address gains a 0 and the
+// newcomer's a 1.
+func (s *Space[H]) split(newcomer H) {
+	if len(s.plots) == 0 {
+		s.plots = []plot[H]{{owner: newcomer}}
+		return
+	}
+	largest := 0
+	for i := range s.plots {
+		if s.plots[i].depth < s.plots[largest].depth {
+			largest = i
+		}
+	}
+	s.plots[largest].depth++
+	s.plots = slices.Insert(s.plots, largest+1, plot[H]{Zone: s.plots[largest].sibling(), owner: newcomer})
+}
+
+// handBack merges a zone with its sibling. If the sibling has been split since,
+// its smallest two parts merge and the host that this frees takes the zone.
+func (s *Space[H]) handBack(leaver H) {
+	vacant := slices.IndexFunc(s.plots, func(p plot[H]) bool { return p.owner == leaver })
+	if len(s.plots) == 1 {
+		s.plots = nil
+		return
+	}
+	sibling, smallest := s.plots[vacant].sibling(), -1
+	for i := range s.plots {
+		if p := &s.plots[i]; sibling.contains(p.first) && (smallest < 0 || p.depth > s.plots[smallest].depth) {
+			smallest = i
+		}
+	}
+	freed := vacant
+	if s.plots[smallest].Zone != sibling {
+		freed = smallest + 1
+		s.plots[vacant].owner = s.plots[freed].owner
+	}
+	s.plots[smallest].Zone = s.plots[smallest].parent()
+	s.plots = slices.Delete(s.plots, freed, freed+1)
+}
+
+// nearest returns the owners of a zone and of the closest ones around it.
+func (s *Space[H]) nearest(start int) []H {
+	var owners []H
+	for queue := []int{start}; len(queue) > 0 && len(owners) < Copies; queue = queue[1:] {
+		if p := &s.plots[queue[0]]; !slices.Contains(owners, p.owner) {
+			owners = append(owners, p.owner)
+			queue = append(queue, p.neighbours...)
+		}
+	}
+	return owners
+}
+
+// Zone returns a host's zone, if it has one.
+func (s *Space[H]) Zone(host H) (Zone, bool) {
+	i, ok := s.index[host]
+	if !ok {
+		return Zone{}, false
+	}
+	return s.plots[i].Zone, true
+}
+
+// Neighbours returns the hosts whose zones abut that of host.
+func (s *Space[H]) Neighbours(host H) []H {
+	var owners []H
+	if i, ok := s.index[host]; ok {
+		for _, j := range s.plots[i].neighbours {
+			owners = append(owners, s.plots[j].owner)
+		}
+	}
+	return owners
+}
+
+// Successors returns the other hosts in the order of their addresses, starting
+// after host and wrapping round.
+func (s *Space[H]) Successors(host H) []H {
+	var owners []H
+	if i, ok := s.index[host]; ok {
+		for j := 1; j < len(s.plots); j++ {
+			owners = append(owners, s.plots[(i+j)%len(s.plots)].owner)
+		}
+	}
+	return owners
+}
+
+// Keepers returns the hosts that keep the records at p, its owner first.
+func (s *Space[H]) Keepers(p Point) []H {
+	if len(s.plots) == 0 {
+		return nil
+	}
+	i, exact := slices.BinarySearchFunc(s.plots, p, func(z plot[H], p Point) int { return cmp.Compare(z.first, p) })
+	if !exact {
+		i--
+	}
+	return s.plots[i].keepers
+}
