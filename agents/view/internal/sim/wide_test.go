@@ -1,0 +1,5 @@
+//go:build wide
+
+package sim
+
+func init() { seeds = 90 }
