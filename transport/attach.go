@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/transport/internal/directory"
 	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 )
 
@@ -148,7 +149,7 @@ func (n *Node) attach(ctx context.Context, l *link, move bool) error {
 		former.stream.close()
 	}
 	n.log.Info("attached", "relay", l.name)
-	n.publication.renew()
+	n.publication.want(n.own(directory.Location), directory.Content{Relay: l.name})
 	n.unwritten.ring()
 	n.changed.fire()
 	if !n.spawn(func(context.Context) { n.followRelay(a) }) {

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -21,18 +22,20 @@ const (
 )
 
 type (
-	// An errand travels the CAN to a keeper of Point. It leaves Records there; or,
-	// without any, it asks for the holders of Table, or for the records at Point.
+	// An errand travels the CAN to a keeper of Point. It leaves Records there, or
+	// asks for the holders of Table, or asks for a newer version of Have.
 	errand struct {
 		Point   can.Point
 		Table   string
+		Have    directory.Stamp
 		Records []directory.Signed
 		Visited []roster.Key
 	}
 	finding struct {
 		Done    bool
 		Holders []string
-		Records []directory.Signed
+		Version uint64
+		Newer   []directory.Signed
 	}
 	// A comparison gives a host Records, and asks for what is newer than Has and
 	// what else lies within Scope.
@@ -65,9 +68,9 @@ func (n *Node) Holders(ctx context.Context, table string) ([]string, error) {
 	members := n.fleet.Load()
 	holders := slices.DeleteFunc(found.Holders, func(name string) bool { return members.Named(name) == nil })
 	// This host knows its own tables better than the directory does.
-	if own := n.publication.tables.Load(); own != nil {
+	if own, ok := n.publication.content(n.own(directory.Tables)); ok {
 		holders = slices.DeleteFunc(holders, func(name string) bool { return name == n.name })
-		if slices.Contains(*own, table) {
+		if slices.Contains(own.Tables, table) {
 			holders = append(holders, n.name)
 		}
 	}
@@ -85,7 +88,42 @@ func foldTable(name string) string {
 	}, name)
 }
 
-// lookUp runs an errand, and keeps the records that it brings back.
+// Lookup returns what a host last gave Publish for a topic, or nil. The host
+// need not be online.
+func (n *Node) Lookup(ctx context.Context, host, topic string) ([]byte, error) {
+	owner, err := n.resolve(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	id := directory.ID{Owner: owner.Key, Kind: directory.Note, Topic: topic}
+	if own, ok := n.publication.content(id); ok {
+		return bytes.Clone(own.Value), nil
+	}
+	r, _, err := n.fetch(ctx, host, id)
+	if err != nil {
+		return nil, fmt.Errorf("cannot look up the %s of %s: %w", topic, host, err)
+	} else if r == nil {
+		return nil, nil
+	}
+	return bytes.Clone(r.Value), nil
+}
+
+// fetch returns the newest version of a record, or nil, and whether its keepers
+// have that version. With an error it returns the one that this host had.
+func (n *Node) fetch(ctx context.Context, owner string, id directory.ID) (r *directory.Record, kept bool, err error) {
+	have := directory.Stamp{ID: id}
+	if r = n.records.Get(id); r != nil {
+		have = r.Stamp
+	}
+	found, err := n.lookUp(ctx, errand{Point: id.Point(owner), Have: have})
+	if err == nil {
+		err = n.store(found.Newer, nil)
+	}
+	r = n.records.Get(id)
+	return r, r != nil && r.Version == found.Version, err
+}
+
+// lookUp runs an errand from this host.
 func (n *Node) lookUp(ctx context.Context, e errand) (found finding, err error) {
 	if n.listening() {
 		found = n.serveRoute(ctx, nil, e)
@@ -99,7 +137,6 @@ func (n *Node) lookUp(ctx context.Context, e errand) (found finding, err error) 
 		return found, cmp.Or(context.Cause(ctx), fmt.Errorf("that part of the directory is kept by %s, and none of them can be reached",
 			strings.Join(members.names(members.space.Keepers(e.Point)), ", ")))
 	}
-	_ = n.store(found.Records, nil) // an unsound record is as good as none
 	return found, nil
 }
 
@@ -162,8 +199,10 @@ func (n *Node) runErrand(ctx context.Context, from *link, e errand, keepers []ro
 				found.Holders = append(found.Holders, owner.Name)
 			}
 		}
-	} else if len(e.Records) == 0 {
-		found.Records = directory.Pack(n.records.Where(atPoint))
+	} else if r := n.records.Get(e.Have.ID); r != nil {
+		if found.Version = r.Version; r.Version > e.Have.Version {
+			found.Newer = []directory.Signed{r.Signed}
+		}
 	}
 	return found
 }
@@ -225,7 +264,7 @@ func (n *Node) store(batch []directory.Signed, from *link) error {
 		}
 		n.unwritten.ring()
 		if r.ID.Owner == n.key && from != nil {
-			n.publication.renew() // it is from before a restore
+			n.publication.renew(r.ID) // it is from before a restore
 		}
 	}
 	if n.listening() {

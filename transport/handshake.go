@@ -50,13 +50,14 @@ func (n *Node) checkEdition(theirs edition) error {
 }
 
 func (n *Node) hello(link uint64) hello {
-	return hello{Entries: n.fleet.Load().Credentials(n.key), Run: n.run, Link: link, Beat: n.beat(false)}
+	members := n.fleet.Load()
+	return hello{Entries: members.Credentials(members.self), Run: n.run, Link: link, Beat: n.beat(false)}
 }
 
 // admit returns the member that has key.
 func (n *Node) admit(key roster.Key, credentials []roster.Signed) (*roster.Host, error) {
-	if members := n.fleet.Load(); members.Enrolled(key) == nil && members.Vouches(key, credentials) {
-		_ = n.learn(credentials, nil) // whether it worked shows below
+	if members := n.fleet.Load(); members.Host(key) == nil {
+		_ = n.learn(members.Vouch(key, credentials), nil) // whether it worked shows below
 	}
 	members := n.fleet.Load()
 	switch host := members.Enrolled(key); {

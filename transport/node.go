@@ -108,7 +108,7 @@ func Open(dir string, c Config, log *slog.Logger) (*Node, error) {
 		strangers: make(chan struct{}, maxStrangers), started: make(chan struct{}),
 		stirred: newBell(), unwritten: newBell(), curious: newBell(),
 		handlers: map[string]func(context.Context, Stream){}, peers: map[roster.Key]*peer{},
-		publication: publication{turn: make(chan struct{}, 1), due: newBell()},
+		publication: publication{turn: make(chan struct{}, 1), due: newBell(), wanted: map[directory.ID]directory.Content{}, stale: map[directory.ID]bool{}},
 		courier:     courier{due: newBell(), parcels: map[parcel]uint64{}},
 	}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
@@ -183,6 +183,7 @@ func (n *Node) Start() {
 // Close tells the linked hosts, ends every stream, and waits for the handlers.
 func (n *Node) Close() (err error) {
 	n.closeOnce.Do(func() {
+		n.publishBriefly()
 		// Links first: a peer should hear that the host is going, not that its
 		// handlers have finished.
 		n.mu.Lock()

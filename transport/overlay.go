@@ -93,7 +93,7 @@ func (n *Node) keepLink(ctx context.Context, name string) {
 // announce publishes this host's links if the fleet has them wrong, as it does
 // when the newest record is one from before a restart.
 func (n *Node) announce(contacts []directory.Contact) {
-	if signed, changed := n.revise(directory.Links, directory.Content{Links: contacts}); changed {
+	if signed, changed := n.revise(n.own(directory.Links), directory.Content{Links: contacts}); changed {
 		_ = n.store([]directory.Signed{signed}, nil) // its own record is sound
 	}
 }

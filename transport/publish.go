@@ -1,17 +1,15 @@
 package transport
 
 import (
+	"bytes"
 	"context"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/sojourn-agents/sojourn/transport/internal/can"
 	"github.com/sojourn-agents/sojourn/transport/internal/directory"
-	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 )
 
 const (
@@ -21,21 +19,65 @@ const (
 	refreshInterval        = 15 * time.Minute
 	meteredRefreshInterval = 12 * time.Hour
 	retryInterval          = 10 * time.Second
-	courierWidth           = 16
 )
 
-// publication is the state of this host's own records.
+// publication is what this host wants the directory to say of it.
 type publication struct {
-	tables atomic.Pointer[[]string] // nil until the host has said
-	stale  atomic.Bool
-	due    bell
-	turn   chan struct{} // held while publishing
+	due  bell
+	turn chan struct{} // held while publishing
+
+	mu     sync.Mutex
+	wanted map[directory.ID]directory.Content
+	stale  map[directory.ID]bool // the directory may not say so yet
 }
 
-func (p *publication) renew() {
-	p.stale.Store(true)
+// want reports whether content is news.
+func (p *publication) want(id directory.ID, content directory.Content) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	former, known := p.wanted[id]
+	news := !known || !former.Equal(content)
+	if news {
+		p.wanted[id], p.stale[id] = content, true
+	}
+	if len(p.stale) > 0 {
+		p.due.ring()
+	}
+	return news
+}
+
+func (p *publication) content(id directory.ID) (directory.Content, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	content, ok := p.wanted[id]
+	return content, ok
+}
+
+func (p *publication) renew(id directory.ID) {
+	p.markStale(id)
 	p.due.ring()
 }
+
+func (p *publication) markStale(id directory.ID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if _, ok := p.wanted[id]; ok {
+		p.stale[id] = true
+	}
+}
+
+// take returns the records to publish now: the stale ones, or all.
+func (p *publication) take(all bool) []directory.ID {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer clear(p.stale)
+	if all {
+		return slices.Collect(maps.Keys(p.wanted))
+	}
+	return slices.Collect(maps.Keys(p.stale))
+}
+
+func (n *Node) own(kind directory.Kind) directory.ID { return directory.ID{Owner: n.key, Kind: kind} }
 
 // PublishTables tells the directory which tables this host has. If they have
 // changed it waits briefly for that; an offline host publishes when it returns.
@@ -45,11 +87,20 @@ func (n *Node) PublishTables(names []string) {
 		tables[i] = foldTable(name)
 	}
 	slices.Sort(tables)
-	tables = slices.Compact(tables)
-	if former := n.publication.tables.Swap(&tables); former != nil && slices.Equal(*former, tables) {
-		return
+	if n.publication.want(n.own(directory.Tables), directory.Content{Tables: slices.Compact(tables)}) {
+		n.publishBriefly()
 	}
-	n.publication.renew()
+}
+
+// Publish is like PublishTables for a value of under 1 MiB that Lookup finds by
+// this host's name and topic.
+func (n *Node) Publish(topic string, value []byte) {
+	if n.publication.want(directory.ID{Owner: n.key, Kind: directory.Note, Topic: topic}, directory.Content{Value: bytes.Clone(value)}) {
+		n.publishBriefly()
+	}
+}
+
+func (n *Node) publishBriefly() {
 	select {
 	case <-n.started:
 		ctx, cancel := context.WithTimeout(n.ctx, spreadPatience)
@@ -64,76 +115,84 @@ func (n *Node) keepPublished(ctx context.Context) {
 	if n.config.Metered {
 		interval = meteredRefreshInterval
 	}
+	refresh := time.NewTicker(interval)
+	defer refresh.Stop()
 	for {
 		var retry <-chan time.Time
-		if n.publication.stale.Load() {
+		changed := n.changed.next()
+		if n.publish(ctx) {
+			changed = nil
+		} else {
 			retry = time.After(max(retryInterval, interval/100))
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-n.publication.due:
+		case <-changed:
 		case <-retry:
-		case <-time.After(interval):
-			n.publication.stale.Store(true)
-			n.courier.rezoned.Store(true)
-			n.courier.due.ring()
+		case <-refresh.C:
+			for _, id := range n.publication.take(true) {
+				n.publication.markStale(id)
+			}
+			n.courier.askNeighbours()
 		}
-		n.publish(ctx)
 	}
 }
 
-// publish brings the directory up to date with this host.
-func (n *Node) publish(ctx context.Context) {
+// publish reports whether it brought the directory up to date with this host.
+func (n *Node) publish(ctx context.Context) bool {
 	select {
 	case n.publication.turn <- struct{}{}:
 		defer func() { <-n.publication.turn }()
 	case <-ctx.Done():
-		return
+		return false
 	}
-	if n.publication.stale.Swap(false) && !n.tryPublish(ctx) {
-		n.publication.stale.Store(true)
-		if ctx.Err() != nil {
-			n.publication.due.ring()
+	var failed atomic.Bool
+	each(n.publication.take(false), func(id directory.ID) {
+		if !n.publishRecord(ctx, id) {
+			n.publication.markStale(id)
+			failed.Store(true)
 		}
+	})
+	if ctx.Err() != nil {
+		n.publication.due.ring() // for someone with more patience
 	}
+	return !failed.Load()
 }
 
-func (n *Node) tryPublish(ctx context.Context) bool {
+func (n *Node) publishRecord(ctx context.Context, id directory.ID) bool {
 	relay := n.relayLink()
 	if relay == nil && !n.listening() {
 		return false
 	}
-	// A host restored from a backup learns here which versions it has to outdo.
-	_, homeErr := n.lookUp(ctx, errand{Point: directory.HostPoint(n.name)})
-	var records []directory.Signed
-	if tables := n.publication.tables.Load(); tables != nil {
-		if signed, _ := n.revise(directory.Tables, directory.Content{Tables: *tables}); signed.Body != nil {
-			records = append(records, signed)
-		}
+	// A host restored from a backup learns here which version it has to outdo.
+	_, kept, fetchErr := n.fetch(ctx, n.name, id)
+	content, _ := n.publication.content(id)
+	signed, changed := n.revise(id, content)
+	// A list of tables has other keepers too, who were not asked.
+	if signed.Body == nil || kept && !changed && id.Kind != directory.Tables {
+		return fetchErr == nil
 	}
-	if relay != nil {
-		signed, _ := n.revise(directory.Location, directory.Content{Relay: relay.name})
-		records = append(records, signed)
-	}
+	records := []directory.Signed{signed}
 	if err := n.store(records, nil); err != nil {
-		n.log.Error("cannot publish this host's tables", "error", err)
+		n.log.Error("cannot publish", "topic", id.Topic, "error", err)
 		return true
 	}
 	if relay == nil {
-		n.dispatch(ctx, n.key)
-	} else if _, err := call[nothing](ctx, relay, registerService, records); err != nil {
+		n.dispatch(ctx, id)
+	} else if _, err := call[nothing](ctx, relay, registerService, registration{id, records}); err != nil {
 		return false
 	}
-	return homeErr == nil
+	return fetchErr == nil
 }
 
 // revise returns this host's record with the given content: the one held if that
 // has it, or else a newer one. Nothing needs no record.
-func (n *Node) revise(kind directory.Kind, content directory.Content) (signed directory.Signed, changed bool) {
+func (n *Node) revise(id directory.ID, content directory.Content) (signed directory.Signed, changed bool) {
 	// The time only helps a restored host that cannot yet see its earlier records.
 	version := uint64(max(1, n.now().UnixMicro()))
-	held := n.records.Get(directory.ID{Owner: n.key, Kind: kind})
+	held := n.records.Get(id)
 	switch {
 	case held == nil && content.Equal(directory.Content{}):
 		return signed, false
@@ -148,148 +207,19 @@ func (n *Node) revise(kind directory.Kind, content directory.Content) (signed di
 		})
 		content.Dropped = dropped[:min(len(dropped), max(maxDropped, len(held.Tables)))]
 	}
-	return directory.Sign(n.private, kind, version, content), true
+	return directory.Sign(n.private, directory.Stamp{ID: id, Version: version}, content), true
 }
 
-// serveRegister takes a visitor's records, and reports them to its home and to
-// the keepers of its tables.
-func (n *Node) serveRegister(ctx context.Context, visitor *link, records []directory.Signed) nothing {
-	if n.listening() && n.storeFrom(ctx, records, visitor) == nil {
-		n.dispatch(ctx, visitor.key)
+type registration struct {
+	ID      directory.ID
+	Records []directory.Signed
+}
+
+// serveRegister takes a visitor's record, and reports it to the visitor's home
+// and the record's other keepers.
+func (n *Node) serveRegister(ctx context.Context, visitor *link, r registration) nothing {
+	if n.listening() && r.ID.Owner == visitor.key && n.storeFrom(ctx, r.Records, visitor) == nil {
+		n.dispatch(ctx, r.ID)
 	}
 	return nothing{}
-}
-
-// A parcel is a record that this host has yet to get to a point.
-type parcel struct {
-	ID    directory.ID
-	Point can.Point
-}
-
-// The courier holds parcels until a keeper has taken them.
-type courier struct {
-	due     bell
-	rezoned atomic.Bool // neighbours may have records that now belong here
-
-	mu      sync.Mutex
-	parcels map[parcel]uint64 // the version that is owed
-}
-
-func (c *courier) add(r *directory.Record, p can.Point) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.parcels[parcel{r.ID, p}] = r.Version
-}
-
-func (c *courier) pending() []parcel {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Keys(c.parcels))
-}
-
-func (c *courier) settle(p parcel, version uint64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.parcels[p] <= version {
-		delete(c.parcels, p)
-	}
-}
-
-// dispatch sends a host's records to all their points.
-func (n *Node) dispatch(ctx context.Context, owner roster.Key) {
-	var parcels []parcel
-	for _, r := range n.records.Where(func(r *directory.Record) bool { return r.ID.Owner == owner }) {
-		for _, p := range r.Points {
-			n.courier.add(r, p)
-			parcels = append(parcels, parcel{r.ID, p})
-		}
-	}
-	if !n.deliver(ctx, parcels) {
-		n.courier.due.ring()
-	}
-}
-
-// rezone sends on the records whose points this host kept and keeps no longer.
-func (n *Node) rezone(before, after *can.Space[roster.Key]) {
-	if !n.listening() {
-		return
-	}
-	for _, r := range n.records.Where(func(r *directory.Record) bool { return r.ID.Kind != directory.Links }) {
-		for _, p := range r.Points {
-			if slices.Contains(before.Keepers(p), n.key) && !slices.Contains(after.Keepers(p), n.key) {
-				n.courier.add(r, p)
-			}
-		}
-	}
-	n.courier.rezoned.Store(true)
-	n.courier.due.ring()
-}
-
-// handOver gives everything that this host keeps to the other keepers, before it leaves.
-func (n *Node) handOver(ctx context.Context) {
-	if !n.listening() {
-		return
-	}
-	records := directory.Pack(n.records.Where(func(r *directory.Record) bool { return r.ID.Kind != directory.Links }))
-	each(n.overlayLinks(), func(l *link) { n.compare(ctx, l, comparison{Records: records}) })
-	n.deliver(ctx, n.courier.pending())
-}
-
-func (n *Node) keepDelivering(ctx context.Context) {
-	for {
-		changed := n.changed.next()
-		if n.courier.rezoned.Swap(false) {
-			each(n.overlayLinks(), func(l *link) { n.repair(ctx, l) })
-		}
-		var retry <-chan time.Time
-		if n.deliver(ctx, n.courier.pending()) {
-			changed = nil
-		} else {
-			retry = time.After(retryInterval)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-n.courier.due:
-		case <-changed:
-		case <-retry:
-		}
-	}
-}
-
-// deliver runs an errand for each zone that parcels are bound for, and reports
-// whether all arrived.
-func (n *Node) deliver(ctx context.Context, parcels []parcel) bool {
-	space := n.fleet.Load().space
-	byZone := map[roster.Key][]parcel{}
-	for _, p := range parcels {
-		if keepers := space.Keepers(p.Point); len(keepers) > 0 {
-			byZone[keepers[0]] = append(byZone[keepers[0]], p)
-		}
-	}
-	var failed atomic.Bool
-	turns := make(chan struct{}, courierWidth)
-	each(slices.Collect(maps.Values(byZone)), func(parcels []parcel) {
-		turns <- struct{}{}
-		defer func() { <-turns }()
-		e, versions := errand{Point: parcels[0].Point}, map[directory.ID]uint64{}
-		for _, p := range parcels {
-			if r := n.records.Get(p.ID); r == nil {
-				versions[p.ID] = math.MaxUint64 // its owner has gone
-			} else if versions[p.ID] == 0 {
-				versions[p.ID], e.Records = r.Version, append(e.Records, r.Signed)
-			}
-		}
-		if len(e.Records) > 0 && !n.serveRoute(ctx, nil, e).Done {
-			failed.Store(true)
-			return
-		}
-		for _, p := range parcels {
-			n.courier.settle(p, versions[p.ID])
-		}
-	})
-	if len(parcels) > 0 {
-		n.unwritten.ring()
-	}
-	return !failed.Load()
 }

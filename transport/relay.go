@@ -26,8 +26,8 @@ func (n *Node) dialRelayed(ctx context.Context, host *roster.Host) (*link, error
 		}
 		failure = err
 	}
-	_, lookUpErr := n.lookUp(ctx, errand{Point: directory.HostPoint(host.Name)})
-	if location := n.records.Get(directory.ID{Owner: host.Key, Kind: directory.Location}); location != nil {
+	location, _, lookUpErr := n.fetch(ctx, host.Name, directory.ID{Owner: host.Key, Kind: directory.Location})
+	if location != nil {
 		if reported && location.Relay == last {
 			return nil, failure
 		}

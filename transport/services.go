@@ -24,7 +24,7 @@ const (
 
 const (
 	maxMessage  = 64 << 20
-	maxGreeting = 64 << 10 // from a host that is not yet admitted
+	maxGreeting = 512 << 10 // from a host that is not yet admitted
 	// A call that takes longer than this has its link tested.
 	slowCall = 300 * time.Millisecond
 	// The link is tested long before; this is for a peer that is alive but stuck.

@@ -3,6 +3,7 @@
 package directory
 
 import (
+	"bytes"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
@@ -25,6 +26,7 @@ type Kind uint8
 const (
 	Location Kind = iota + 1 // where a dial-out host is attached
 	Tables                   // which tables a host has
+	Note                     // anything else that must be known while its owner is offline
 	Links                    // whom a listening host is in touch with; every listening host keeps these
 )
 
@@ -32,6 +34,7 @@ const (
 type ID struct {
 	Owner roster.Key
 	Kind  Kind
+	Topic string // of a Note
 }
 
 // A Stamp names one version of a record.
@@ -48,12 +51,14 @@ type Content struct {
 	Relay   string
 	Tables  []string // sorted
 	Dropped []string // former tables, whose keepers must hear of this version too
+	Value   []byte
 	Links   []Contact
 }
 
 // Equal ignores Dropped, which only says where a record goes.
 func (c Content) Equal(other Content) bool {
-	return c.Relay == other.Relay && slices.Equal(c.Tables, other.Tables) && slices.Equal(c.Links, other.Links)
+	return c.Relay == other.Relay && slices.Equal(c.Tables, other.Tables) &&
+		bytes.Equal(c.Value, other.Value) && slices.Equal(c.Links, other.Links)
 }
 
 type body struct {
@@ -73,8 +78,16 @@ type Record struct {
 	Points []can.Point // where it is kept
 }
 
-// HostPoint is where a host's own records are kept. Its owner is the host's home.
+// HostPoint is where a host's location and tables are kept. Its owner is the host's home.
 func HostPoint(name string) can.Point { return can.PointOf("host " + name) }
+
+// Point is where to ask for the record, given its owner's name.
+func (id ID) Point(owner string) can.Point {
+	if id.Kind == Note {
+		return can.PointOf("note " + owner + " " + id.Topic)
+	}
+	return HostPoint(owner)
+}
 
 // TablePoint is where the records of a table's holders are kept.
 func TablePoint(table string) can.Point { return can.PointOf("table " + table) }
@@ -82,8 +95,8 @@ func TablePoint(table string) can.Point { return can.PointOf("table " + table) }
 func signedText(body []byte) []byte { return append([]byte("sojourn directory\x00"), body...) }
 
 // Sign makes a version of one of the signer's records.
-func Sign(private ed25519.PrivateKey, kind Kind, version uint64, content Content) Signed {
-	data := wire.Marshal(body{format, Stamp{ID{roster.KeyOf(private), kind}, version}, content})
+func Sign(private ed25519.PrivateKey, stamp Stamp, content Content) Signed {
+	data := wire.Marshal(body{format, stamp, content})
 	return Signed{data, ed25519.Sign(private, signedText(data))}
 }
 
@@ -133,7 +146,7 @@ func (s *Set) admit(members *roster.Roster, signed Signed) (*Record, error) {
 	}
 	r := &Record{Stamp: b.Stamp, Content: b.Content, Signed: signed}
 	if id.Kind != Links {
-		r.Points = append(r.Points, HostPoint(owner.Name))
+		r.Points = append(r.Points, id.Point(owner.Name))
 		for _, table := range slices.Concat(r.Tables, r.Dropped) {
 			r.Points = append(r.Points, TablePoint(table))
 		}

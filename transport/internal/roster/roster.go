@@ -141,8 +141,8 @@ func (r *Roster) Except(hashes []Hash) []Signed {
 	return rest
 }
 
-// Credentials returns the enrolments that lead from the founder to a host.
-func (r *Roster) Credentials(host Key) []Signed {
+// chain returns the enrolments that lead from the founder to a host.
+func (r *Roster) chain(host Key) []Signed {
 	var chain []Signed
 	for e := r.enrolments[host]; e != nil; e = r.enrolments[e.Signer] {
 		chain = append(chain, e.signed)
@@ -154,23 +154,42 @@ func (r *Roster) Credentials(host Key) []Signed {
 	return chain
 }
 
-// Vouches reports whether credentials make host a member, without believing
-// anything else that a stranger says.
-func (r *Roster) Vouches(host Key, credentials []Signed) bool {
-	for _, s := range credentials {
-		if e, err := decode(s); err != nil || e.Kind != Enrol {
-			return false
-		}
+// Credentials returns what proves to any member, however long it has been away,
+// that host is one: its enrolment, and the dismissal of others that had its name.
+func (r *Roster) Credentials(host *Host) []Signed {
+	proof := r.chain(host.Key)
+	for _, bearer := range r.Bearers(host.Name) {
+		proof = append(proof, r.Dismissal(bearer.Key)...)
 	}
-	trial, _, _ := r.Merge(credentials)
-	return trial.Host(host) != nil
+	return proof
+}
+
+// Vouch returns the part of credentials that can be believed, if it makes host a
+// member. A stranger's word is taken for enrolments, and for revocations only if
+// their signer is in good standing here.
+func (r *Roster) Vouch(host Key, credentials []Signed) []Signed {
+	var believed []Signed
+	for _, kind := range []Kind{Enrol, Revoke} {
+		var batch []Signed
+		for _, s := range credentials {
+			if e, err := decode(s); err == nil && e.Kind == kind && (kind == Enrol || r.Host(e.Signer) != nil) {
+				batch = append(batch, s)
+			}
+		}
+		r, batch, _ = r.Merge(batch)
+		believed = append(believed, batch...)
+	}
+	if r.Host(host) == nil {
+		return nil
+	}
+	return believed
 }
 
 // Dismissal returns the entries that prove to a host that it is no member, if
 // it ever was one.
 func (r *Roster) Dismissal(host Key) []Signed {
 	if revocations := r.revocations[host]; len(revocations) > 0 {
-		return append(r.Credentials(revocations[0].Signer), revocations[0].signed)
+		return append(r.chain(revocations[0].Signer), revocations[0].signed)
 	}
 	return nil
 }
