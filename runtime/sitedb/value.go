@@ -165,28 +165,35 @@ func (v Value) Append(b []byte) []byte {
 var errDamagedValue = errors.New("damaged SQL value")
 
 // ReadValue decodes what Append wrote at the start of b.
-func ReadValue(b []byte) (v Value, rest []byte, err error) {
-	if len(b) == 0 {
-		return Value{}, nil, errDamagedValue
+func ReadValue(b []byte) (v Value, rest []byte, err error) { return cutValue(b) }
+
+// CutValue is ReadValue for a string. The value does not share its memory.
+func CutValue(s string) (v Value, rest string, err error) { return cutValue(s) }
+
+func cutValue[T string | []byte](b T) (v Value, rest T, err error) {
+	var head [1 + binary.MaxVarintLen64]byte
+	size := copy(head[:], b)
+	if size == 0 {
+		return Value{}, rest, errDamagedValue
 	}
-	switch kind, b := Kind(b[0]), b[1:]; kind {
+	switch kind, body := Kind(head[0]), head[1:size]; kind {
 	case KindNull:
-		return Value{}, b, nil
+		return Value{}, b[1:], nil
 	case KindInt:
-		if n, size := binary.Varint(b); size > 0 {
-			return Int(n), b[size:], nil
+		if n, size := binary.Varint(body); size > 0 {
+			return Int(n), b[1+size:], nil
 		}
 	case KindFloat:
-		if len(b) >= 8 {
-			return Float(math.Float64frombits(binary.LittleEndian.Uint64(b))), b[8:], nil
+		if len(body) >= 8 {
+			return Float(math.Float64frombits(binary.LittleEndian.Uint64(body))), b[9:], nil
 		}
 	case KindText, KindBlob:
-		if n, size := binary.Uvarint(b); size > 0 && n <= uint64(len(b)-size) {
-			b = b[size:]
-			return Value{kind: kind, bytes: string(b[:n])}, b[n:], nil
+		if n, size := binary.Uvarint(body); size > 0 && n <= uint64(len(b)-1-size) {
+			b = b[1+size:]
+			return Value{kind: kind, bytes: strings.Clone(string(b[:n]))}, b[n:], nil
 		}
 	}
-	return Value{}, nil, errDamagedValue
+	return Value{}, rest, errDamagedValue
 }
 
 // EncodeMsgpack writes v as the msgpack value of the same type.

@@ -1,0 +1,157 @@
+package tabular
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Kind is the type of a Cell, or of a column.
+type Kind uint8
+
+// The kinds.
+const (
+	Null Kind = iota
+	Integer
+	Real
+	Numeric // of a column: integers that a float cannot hold, beside fractions
+	Text
+)
+
+// Cell is a value.
+type Cell struct {
+	Kind  Kind
+	Int   int64
+	Float float64
+	Text  string
+}
+
+// The ways to write numbers, named by their decimal mark.
+const (
+	pointDecimal = iota
+	commaDecimal
+)
+
+// number is text that a number stands for without loss. Its kind is Null otherwise.
+type number struct {
+	kind    Kind
+	integer int64
+	plain   string // for a Real, as Go spells it
+	spaced  bool   // grouped by ordinary spaces, as telephone numbers also are
+}
+
+// maxExact bounds the integers that a float holds.
+const maxExact = 1 << 53
+
+func (n number) cell() Cell {
+	if n.kind == Integer {
+		return Cell{Kind: Integer, Int: n.integer}
+	}
+	f, _ := strconv.ParseFloat(n.plain, 64)
+	return Cell{Kind: Real, Float: f}
+}
+
+func digitsAt(s string, at int) int {
+	for at < len(s) && s[at]-'0' <= 9 {
+		at++
+	}
+	return at
+}
+
+// readPlain reads a number as programs write it. A leading zero or plus sign, or
+// more digits than SQLite keeps, marks a code.
+func readPlain(s string) number {
+	start := 0
+	if strings.HasPrefix(s, "-") {
+		start = 1
+	}
+	at := digitsAt(s, start)
+	whole := at - start
+	if whole > 1 && s[start] == '0' {
+		return number{}
+	}
+	if at == len(s) {
+		n, err := strconv.ParseInt(s, 10, 64)
+		if err != nil {
+			return number{}
+		}
+		return number{kind: Integer, integer: n}
+	}
+	pointed := s[at] == '.'
+	if pointed {
+		if at = digitsAt(s, at+1); s[at-1] == '.' {
+			return number{}
+		}
+	} else if whole == 0 {
+		return number{}
+	}
+	mantissa := s[start:at]
+	if at < len(s) {
+		exponent := strings.TrimLeft(s[at+1:], "+-")
+		signed := len(exponent) < len(s[at+1:])
+		if s[at]|0x20 != 'e' || !pointed && !signed { // 12E45 is a part number
+			return number{}
+		}
+	}
+	const alwaysExact = 15 // digits
+	if (at < len(s) || len(mantissa) > alwaysExact) && !survives(s, mantissa) {
+		return number{}
+	}
+	return number{kind: Real, plain: s}
+}
+
+// survives reports whether a float keeps every digit of s.
+func survives(s, mantissa string) bool {
+	f, err := strconv.ParseFloat(s, 64)
+	digits := strings.Trim(strings.Replace(mantissa, ".", "", 1), "0")
+	if err != nil || digits == "" {
+		return err == nil
+	}
+	for _, precision := range []int{-1, len(digits) - 1} {
+		kept, _, _ := strings.Cut(strconv.FormatFloat(f, 'e', precision, 64), "e")
+		if strings.Trim(strings.Replace(kept, ".", "", 1), "-") == digits {
+			return true
+		}
+	}
+	return false
+}
+
+var grouped = [...]*regexp.Regexp{
+	pointDecimal: regexp.MustCompile(`^-?[1-9]\d{0,2}([,' \x{a0}\x{202f}]\d{3})+(\.\d+)?$`),
+	commaDecimal: regexp.MustCompile(`^-?[1-9]\d{0,2}([.' \x{a0}\x{202f}]\d{3})+(,\d+)?$`),
+}
+
+// readNumber reads a number as people write it, with the given decimal mark.
+func readNumber(s string, style int) number {
+	mark, other := ".", ","
+	if style == commaDecimal {
+		mark, other = other, mark
+	}
+	if s == "" || s[0] > '9' && s[0] != "−"[0] {
+		return number{}
+	}
+	if magnitude, ok := strings.CutPrefix(s, "−"); ok {
+		s = "-" + magnitude
+	} else if last := len(s) - 1; strings.Contains(s, mark) { // as accountants write debts
+		if s[0] == '(' && s[last] == ')' {
+			s = "-" + s[1:last]
+		} else if s[last] == '-' {
+			s = "-" + s[:last]
+		}
+	}
+	spaced := strings.Contains(s, " ")
+	if strings.ContainsAny(s, other+"' \u00a0\u202f") {
+		if !grouped[style].MatchString(s) {
+			return number{}
+		}
+		s = strings.Map(func(r rune) rune {
+			if r == '-' || '0' <= r && r <= '9' || r == rune(mark[0]) {
+				return r
+			}
+			return -1
+		}, s)
+	}
+	n := readPlain(strings.Replace(s, mark, ".", 1))
+	n.spaced = spaced
+	return n
+}
