@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sojourn-agents/sojourn/transport/internal/can"
+	"github.com/sojourn-agents/sojourn/transport/can"
 	"github.com/sojourn-agents/sojourn/transport/internal/directory"
 	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 )

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sojourn-agents/sojourn/transport/internal/can"
+	"github.com/sojourn-agents/sojourn/transport/can"
 	"github.com/sojourn-agents/sojourn/transport/internal/directory"
 	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 )

@@ -30,7 +30,7 @@ var (
 // A testFleet is real nodes on loopback. Each serves "echo", which answers with
 // the two hosts' names and then with what it is sent.
 type testFleet struct {
-	*testing.T
+	testing.TB
 	root    string
 	configs map[string]Config
 	nodes   map[string]*Node
@@ -38,8 +38,8 @@ type testFleet struct {
 }
 
 // newFleet founds a fleet at "hq".
-func newFleet(t *testing.T) *testFleet {
-	f := &testFleet{T: t, root: t.TempDir(), configs: map[string]Config{}, nodes: map[string]*Node{}}
+func newFleet(t testing.TB) *testFleet {
+	f := &testFleet{TB: t, root: t.TempDir(), configs: map[string]Config{}, nodes: map[string]*Node{}}
 	t.Cleanup(func() {
 		for name := range f.nodes {
 			f.stop(name)

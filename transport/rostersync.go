@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sojourn-agents/sojourn/transport/internal/can"
+	"github.com/sojourn-agents/sojourn/transport/can"
 	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 )
 

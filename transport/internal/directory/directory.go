@@ -10,7 +10,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sojourn-agents/sojourn/transport/internal/can"
+	"github.com/sojourn-agents/sojourn/transport/can"
 	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )

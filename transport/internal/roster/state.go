@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sojourn-agents/sojourn/transport/internal/can"
+	"github.com/sojourn-agents/sojourn/transport/can"
 )
 
 // A Host is what the roster says of one key. It must not be changed.
