@@ -27,8 +27,10 @@ func (c Config) String() string {
 	switch {
 	case c.Source == "":
 		return EmbeddedFile
-	case !isPostgresURL(c.Source):
+	case isPath(c.Source):
 		return c.Source
+	case !isPostgresURL(c.Source):
+		return "an unknown kind of database"
 	}
 	// An unescaped password can end up in any part of a URL that still parses.
 	u, err := url.Parse(c.Source)
@@ -40,6 +42,10 @@ func (c Config) String() string {
 	}
 	u.RawQuery, u.Fragment = "", ""
 	return u.String()
+}
+
+func isPath(source string) bool {
+	return !strings.Contains(source, "://") && !strings.Contains(source, "password=")
 }
 
 func isPostgresURL(source string) bool {

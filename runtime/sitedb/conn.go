@@ -1,6 +1,7 @@
 package sitedb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,7 +62,7 @@ func openSQLite(uri, pragmas string) (*sqlite3.Conn, error) {
 	}
 	// The library departs from SQLite's defaults in these two.
 	const standard = "PRAGMA foreign_keys=OFF; PRAGMA trusted_schema=ON;"
-	if err := errors.Join(c.BusyTimeout(lockPatience), c.Exec(standard+pragmas)); err != nil {
+	if err := cmp.Or(c.BusyTimeout(lockPatience), c.Exec(standard+pragmas)); err != nil {
 		_ = c.Close()
 		return nil, Explain(err)
 	}
@@ -94,16 +95,20 @@ type statement struct {
 }
 
 func openConn(key, uri, pragmas string) (*conn, error) {
-	raw, err := openSQLite(uri, pragmas)
+	raw, err := openSQLite(uri, "")
 	if err != nil {
 		return nil, err
 	}
 	c := &conn{Conn: raw, key: key, statements: map[statementKey]*statement{}}
 	_, err = c.Config(sqlite3.DBCONFIG_DEFENSIVE, true)
 	_, legacyErr := c.Config(sqlite3.DBCONFIG_DQS_DDL, true) // ALTER TABLE parses old definitions again
-	if err := errors.Join(err, legacyErr, fts5.Register(raw), rtree.Register(raw), c.SetAuthorizer(c.authorize)); err != nil {
+	err = errors.Join(err, legacyErr, fts5.Register(raw), rtree.Register(raw), c.SetAuthorizer(c.authorize))
+	if err == nil {
+		err = c.Exec(pragmas) // last: these read the schema, whose shadow tables only their modules know
+	}
+	if err != nil {
 		c.close()
-		return nil, err
+		return nil, Explain(err)
 	}
 	return c, nil
 }

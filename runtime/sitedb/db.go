@@ -15,7 +15,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -79,18 +78,23 @@ func OpenTarget(source string) (*DB, error) {
 	if isPostgresURL(source) {
 		return openPostgres(c, false)
 	}
+	if !isPath(source) {
+		return nil, errBadSource
+	}
 	if _, err := os.Stat(filepath.Dir(source)); err != nil {
 		return nil, err
 	}
 	return newFileDB(source, c, true), nil
 }
 
+var errBadSource = errors.New("a database is the path of a SQLite file, or a postgres:// URL")
+
 func openExisting(c Config) (*DB, error) {
 	if isPostgresURL(c.Source) {
 		return openPostgres(c, true)
 	}
-	if scheme, _, ok := strings.Cut(c.Source, "://"); ok {
-		return nil, fmt.Errorf("cannot serve a %s:// database; give the path of a SQLite file or a postgres:// URL", scheme)
+	if !isPath(c.Source) {
+		return nil, errBadSource
 	}
 	path, err := filepath.EvalSymlinks(c.Source) // SQLite keeps its journals beside the real file
 	if err != nil {
