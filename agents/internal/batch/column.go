@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"math/bits"
@@ -14,7 +15,9 @@ import (
 //	integers = form base planes   form = width in bytes, plus byDelta
 //	floats   = 0 integers         their bits
 //	         | digits+1 integers  each is that integer divided by 10^digits
-//	strings  = integers bytes     the lengths of texts and blobs, then their bytes
+//	strings  = 0 words            texts and blobs
+//	         | n words integers   each is one of n words, by its position
+//	words    = integers bytes     their lengths, then their bytes
 //
 // Integers are offsets from base (a varint), or with byDelta the zigzagged steps
 // from one to the next, starting at base. Planes hold the lowest byte of each,
@@ -22,6 +25,7 @@ import (
 const (
 	mixedKinds = 0xFF
 	byDelta    = 0x10
+	maxWords   = 255
 )
 
 var powersOfTen = [...]float64{1, 10, 100, 1e3, 1e4, 1e5, 1e6}
@@ -33,6 +37,9 @@ type column struct {
 	floats   []int64 // their bits
 	lengths  []int64
 	text     []byte
+
+	positions      []int64
+	words, strings []string
 }
 
 func (c *column) reset() {
@@ -63,7 +70,43 @@ func (c *column) appendTo(b []byte) []byte {
 		b = append(b, toDecimals(c.floats))
 		b = appendIntegers(b, c.floats)
 	}
-	return append(appendIntegers(b, c.lengths), c.text...)
+	if len(c.lengths) == 0 {
+		return b
+	}
+	words, positions := c.dictionary()
+	if words == nil {
+		return append(appendIntegers(append(b, 0), c.lengths), c.text...)
+	}
+	c.lengths = c.lengths[:0]
+	for _, word := range words {
+		c.lengths = append(c.lengths, int64(len(word)))
+	}
+	b = appendIntegers(append(b, byte(len(words))), c.lengths)
+	return appendIntegers(append(b, bytes.Join(words, nil)...), positions)
+}
+
+// dictionary returns the column's distinct strings, and the position among them
+// of each string in turn, provided that they are few.
+func (c *column) dictionary() (words [][]byte, positions []int64) {
+	most := min(maxWords, len(c.lengths)/4)
+	if most == 0 {
+		return nil, nil
+	}
+	known, text := map[string]int64{}, c.text
+	c.positions = c.positions[:0]
+	for _, length := range c.lengths {
+		word := text[:length]
+		position, found := known[string(word)]
+		if !found {
+			if len(words) == most {
+				return nil, nil
+			}
+			position = int64(len(words))
+			known[string(word)], words = position, append(words, word)
+		}
+		c.positions, text = append(c.positions, position), text[length:]
+	}
+	return words, c.positions
 }
 
 // toDecimals replaces the bits of floats such as prices by small integers, if
@@ -190,20 +233,13 @@ func (c *column) read(r *cursor, out []sitedb.Value, rows, stride int) {
 		digits = r.byte()
 	}
 	c.floats = r.integers(c.floats, counts[sitedb.KindFloat])
-	c.lengths = r.integers(c.lengths, counts[sitedb.KindText]+counts[sitedb.KindBlob])
-	total := 0
-	for _, length := range c.lengths {
-		if total += int(length); length < 0 || length > maxChunk {
-			r.bad = true
-		}
-	}
-	text := string(r.take(total)) // one allocation, which the column's texts share
-	known := counts[sitedb.KindNull] + len(c.integers) + len(c.floats) + len(c.lengths)
+	strings := c.readStrings(r, counts[sitedb.KindText]+counts[sitedb.KindBlob])
+	known := counts[sitedb.KindNull] + len(c.integers) + len(c.floats) + len(strings)
 	if r.bad = r.bad || known != rows || int(digits) > len(powersOfTen); r.bad {
 		return
 	}
 
-	integers, floats, lengths := c.integers, c.floats, c.lengths
+	integers, floats := c.integers, c.floats
 	for i, kind := range c.kinds {
 		var v sitedb.Value
 		switch sitedb.Kind(kind) {
@@ -217,10 +253,47 @@ func (c *column) read(r *cursor, out []sitedb.Value, rows, stride int) {
 			}
 			floats = floats[1:]
 		case sitedb.KindText:
-			v, text, lengths = sitedb.Text(text[:lengths[0]]), text[lengths[0]:], lengths[1:]
+			v, strings = sitedb.Text(strings[0]), strings[1:]
 		case sitedb.KindBlob:
-			v, text, lengths = sitedb.Blob([]byte(text[:lengths[0]])), text[lengths[0]:], lengths[1:]
+			v, strings = sitedb.Blob([]byte(strings[0])), strings[1:]
 		}
 		out[i*stride] = v
 	}
+}
+
+func (c *column) readStrings(r *cursor, count int) []string {
+	if count == 0 {
+		return nil
+	}
+	words := int(r.byte())
+	if words == 0 {
+		return c.readWords(r, count)
+	}
+	dictionary := c.readWords(r, words)
+	c.positions, c.strings = r.integers(c.positions, count), c.strings[:0]
+	for _, position := range c.positions {
+		if position < 0 || position >= int64(len(dictionary)) {
+			return nil
+		}
+		c.strings = append(c.strings, dictionary[position])
+	}
+	return c.strings
+}
+
+func (c *column) readWords(r *cursor, count int) []string {
+	c.lengths, c.words = r.integers(c.lengths, count), c.words[:0]
+	total := 0
+	for _, length := range c.lengths {
+		if total += int(length); length < 0 || length > maxChunk {
+			r.bad = true
+		}
+	}
+	text := string(r.take(total)) // one allocation, which the words share
+	if r.bad {
+		return nil
+	}
+	for _, length := range c.lengths {
+		c.words, text = append(c.words, text[:length]), text[length:]
+	}
+	return c.words
 }

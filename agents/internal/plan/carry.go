@@ -19,6 +19,7 @@ type extraction struct {
 	alone    bool           // the merge has nothing left to join or to filter
 	computes bool           // it carries expressions, not only columns
 	finished bool           // the sites have whole groups, and so can carry aggregates
+	weighs   bool           // some aggregate is left to the merge, and sees every row that the sites send
 	folds    []fold
 }
 
@@ -110,7 +111,7 @@ func (x *extraction) store(e *sqlast.Expr, how fold) *sqlast.Expr {
 	query := x.fragment.query
 	query.Outputs, x.folds = append(query.Outputs, sqlast.Output{Expr: e}), append(x.folds, how)
 	switch {
-	case how == foldCount || how == foldSum:
+	case how == foldCount || how.adds():
 		return addColumn(x.source, how.String(), sqlast.Raw("0"))
 	case how != foldKey:
 		return addColumn(x.source, how.String(), e)

@@ -3,9 +3,7 @@ package plan
 import (
 	"cmp"
 	"encoding/binary"
-	"math"
 	"slices"
-	"strings"
 
 	"github.com/ncruces/go-sqlite3"
 
@@ -19,12 +17,15 @@ const (
 	foldKey   fold = iota // rows combine only if they have the same bytes here
 	foldCount             // of the values that are not NULL
 	foldSum
-	foldMin // by the BINARY collation
+	foldTotal // a sum that goes on in floating point where integers would overflow
+	foldMin   // by the BINARY collation
 	foldMax
 	foldKinds
 )
 
-func (f fold) String() string { return [...]string{"key", "count", "sum", "min", "max"}[f] }
+func (f fold) String() string { return [...]string{"key", "count", "sum", "total", "min", "max"}[f] }
+
+func (f fold) adds() bool { return f == foldSum || f == foldTotal }
 
 // maxFolderBytes bounds a folder's memory, roughly.
 const maxFolderBytes = 48 << 20
@@ -35,41 +36,42 @@ const maxFolderBytes = 48 << 20
 // full it starts afresh, and a value it cannot add passes through in a row of its own.
 type folder struct {
 	folds []fold
-	keys  []int // the columns that are keys
-	rest  []int
 	emit  func([]sitedb.Value) error
+	final bool // nothing will be added to its sums, so they can be rounded
+	// The columns that are keys, counts or sums, and least or greatest.
+	keyColumns, totalColumns, bestColumns []int
 
-	index  map[string]int
-	values []sitedb.Value // per group and column: the key, or the least or greatest so far
-	totals []total        // per group and column of rest
+	// Groups are numbered as they are met. Most keys fit in a word, which is quicker to find.
+	short  map[uint64]int32
+	long   map[string]int32
+	keys   []byte // each group's values, encoded, end to end
+	starts []int  // and where in keys they begin
+	totals []total
+	best   []sitedb.Value
 	bytes  int
-	key    []byte
-	row    []sitedb.Value
-}
 
-// A total is a count or a sum. Floats are summed as SQLite does, keeping what
-// rounding loses; both halves are sent, so the merge loses nothing either.
-type total struct {
-	integer             int64
-	float, lost         float64
-	hasInteger, hasReal bool
+	key []byte
+	row []sitedb.Value
 }
 
 func newFolder(folds []fold, emit func([]sitedb.Value) error) *folder {
-	f := &folder{folds: folds, emit: emit, index: map[string]int{}, row: make([]sitedb.Value, len(folds))}
+	f := &folder{folds: folds, emit: emit, short: map[uint64]int32{}, long: map[string]int32{}, row: make([]sitedb.Value, len(folds))}
 	for i, how := range folds {
-		if how == foldKey {
-			f.keys = append(f.keys, i)
-		} else {
-			f.rest = append(f.rest, i)
+		switch how {
+		case foldKey:
+			f.keyColumns = append(f.keyColumns, i)
+		case foldMin, foldMax:
+			f.bestColumns = append(f.bestColumns, i)
+		default:
+			f.totalColumns = append(f.totalColumns, i)
 		}
 	}
 	return f
 }
 
-// A row is read a column at a time, so that keys seen before cost no allocation.
+// A row is read a column at a time, so that keys cost no allocation.
 type row interface {
-	appendKey(key []byte, column int) []byte
+	appendKey(key []byte, column int) []byte // as Value.Append does
 	isNull(column int) bool
 	value(column int) sitedb.Value
 }
@@ -83,195 +85,156 @@ func (r valueRow) value(column int) sitedb.Value           { return r[column] }
 type statementRow struct{ *sqlite3.Stmt }
 
 func (r statementRow) appendKey(key []byte, column int) []byte {
-	v := r.ColumnValue(column)
-	switch kind := v.Type(); kind {
-	case sqlite3.TEXT, sqlite3.BLOB:
-		raw := r.ColumnRawBlob
-		if kind == sqlite3.TEXT {
-			raw = r.ColumnRawText
-		}
-		bytes := raw(column)
-		return append(binary.AppendUvarint(append(key, 0x80|byte(kind)), uint64(len(bytes))), bytes...)
+	var bytes []byte
+	switch v := r.ColumnValue(column); v.Type() {
+	case sqlite3.INTEGER:
+		return sitedb.Int(v.Int64()).Append(key)
+	case sqlite3.TEXT:
+		key, bytes = append(key, byte(sitedb.KindText)), v.RawText()
+	case sqlite3.BLOB:
+		key, bytes = append(key, byte(sitedb.KindBlob)), v.RawBlob()
+	default:
+		return sitedb.ArgValue(v).Append(key)
 	}
-	return sitedb.ArgValue(v).Append(key)
+	return append(binary.AppendUvarint(key, uint64(len(bytes))), bytes...)
 }
 
 func (r statementRow) isNull(column int) bool        { return r.ColumnType(column) == sqlite3.NULL }
 func (r statementRow) value(column int) sitedb.Value { return sitedb.ColumnValue(r.Stmt, column) }
 
-func (f *folder) groups() int { return len(f.index) }
+func (f *folder) groups() int { return len(f.starts) }
 
 func (f *folder) add(r row) error {
+	if f.bytes > maxFolderBytes {
+		f.final = false
+		if err := f.flush(); err != nil {
+			return err
+		}
+	}
 	f.key = f.key[:0]
-	for _, column := range f.keys {
+	for _, column := range f.keyColumns {
 		f.key = r.appendKey(f.key, column)
 	}
-	group, found := f.index[string(f.key)]
-	if !found {
-		if f.bytes > maxFolderBytes {
-			if err := f.flush(); err != nil {
-				return err
-			}
-		}
-		group = f.open(r)
-	}
-	totals := f.totals[group*len(f.rest):]
-	for i, column := range f.rest {
-		switch how := f.folds[column]; how {
-		case foldCount:
+	group := f.group(f.key)
+
+	totals := f.totals[group*len(f.totalColumns):]
+	for i, column := range f.totalColumns {
+		if how := f.folds[column]; how == foldCount {
 			if !r.isNull(column) {
 				totals[i].integer++
 			}
-		case foldSum:
-			if v := r.value(column); !totals[i].add(v) {
-				if err := f.emitAlone(group, column, v); err != nil {
-					return err
-				}
+		} else if v := r.value(column); !totals[i].add(v, how) {
+			f.final = false
+			f.blank(group)
+			f.row[column] = v
+			if err := f.emit(f.row); err != nil {
+				return err
 			}
-		default:
-			best, v := &f.values[group*len(f.folds)+column], r.value(column)
-			if order := compare(v, *best); !v.IsNull() && (best.IsNull() || order < 0 && how == foldMin || order > 0 && how == foldMax) {
-				f.bytes += len(v.Text()) - len(best.Text())
-				*best = v
-			}
+		}
+	}
+	for i, column := range f.bestColumns {
+		best, v := &f.best[group*len(f.bestColumns)+i], r.value(column)
+		order := compare(v, *best)
+		if f.folds[column] == foldMin {
+			order = -order
+		}
+		if !v.IsNull() && (best.IsNull() || order > 0) {
+			f.bytes += len(v.Text()) - len(best.Text())
+			*best = v
 		}
 	}
 	return nil
 }
 
-func (f *folder) open(r row) (group int) {
-	group = len(f.index)
-	f.index[string(f.key)] = group
-	clear(f.row)
-	for _, column := range f.keys {
-		f.row[column] = r.value(column)
+// group returns the number of key's group, which it opens if need be.
+func (f *folder) group(key []byte) int {
+	next := f.groups()
+	if len(key) <= 8 {
+		var padded [8]byte // no key is the start of another, so padding confuses none
+		copy(padded[:], key)
+		word := binary.LittleEndian.Uint64(padded[:])
+		if group, found := f.short[word]; found {
+			return int(group)
+		}
+		f.short[word] = int32(next)
+	} else {
+		if group, found := f.long[string(key)]; found {
+			return int(group)
+		}
+		f.long[string(key)] = int32(next)
 	}
-	f.values = append(f.values, f.row...)
-	f.totals = append(f.totals, make([]total, len(f.rest))...)
+	f.starts, f.keys = append(f.starts, len(f.keys)), append(f.keys, key...)
+	f.totals = append(f.totals, make([]total, len(f.totalColumns))...)
+	f.best = append(f.best, make([]sitedb.Value, len(f.bestColumns))...)
 	const entry, cell = 48, 32
-	f.bytes += entry + 2*len(f.key) + cell*(len(f.folds)+len(f.rest))
-	return group
-}
-
-// add reports whether t could take v.
-func (t *total) add(v sitedb.Value) bool {
-	switch v.Kind() {
-	case sitedb.KindNull:
-	case sitedb.KindInt:
-		sum := t.integer + v.Int()
-		if (sum > t.integer) != (v.Int() > 0) {
-			return false
-		}
-		t.integer, t.hasInteger = sum, true
-	case sitedb.KindFloat:
-		x := v.Float()
-		sum := t.float + x
-		switch {
-		case math.IsInf(sum, 0):
-			return false
-		case math.Abs(t.float) > math.Abs(x):
-			t.lost += t.float - sum + x
-		default:
-			t.lost += x - sum + t.float
-		}
-		t.float, t.hasReal = sum, true
-	default:
-		return false
-	}
-	return true
-}
-
-// next takes one of the values that add up to t, or NULL if none is left.
-func (t *total) next() (v sitedb.Value) {
-	switch {
-	case t.hasReal:
-		// Adding the halves first often leaves nothing for the second.
-		sum := t.float + t.lost
-		v, t.float, t.lost = sitedb.Float(sum), t.float-sum+t.lost, 0
-		t.hasReal = t.float != 0
-	case t.hasInteger:
-		v, t.hasInteger = sitedb.Int(t.integer), false
-	}
-	return v
+	f.bytes += entry + 2*len(key) + cell*(len(f.totalColumns)+len(f.bestColumns))
+	return next
 }
 
 // blank sets f.row to a group's keys, and otherwise to what changes no aggregate.
 func (f *folder) blank(group int) {
-	copy(f.row, f.values[group*len(f.folds):])
-	for _, column := range f.rest {
-		if f.row[column] = (sitedb.Value{}); f.folds[column] == foldCount {
+	clear(f.row)
+	key := f.keys[f.starts[group]:]
+	for _, column := range f.keyColumns {
+		f.row[column], key, _ = sitedb.ReadValue(key) // we wrote it
+	}
+	for _, column := range f.totalColumns {
+		if f.folds[column] == foldCount {
 			f.row[column] = sitedb.Int(0)
 		}
 	}
 }
 
-func (f *folder) emitAlone(group, column int, v sitedb.Value) error {
-	f.blank(group)
-	f.row[column] = v
-	return f.emit(f.row)
-}
-
-// flush emits all the groups, sorted by their first key so that they compress well.
+// flush emits all the groups and forgets them.
 func (f *folder) flush() error {
-	for _, group := range f.sortedGroups() {
-		copy(f.row, f.values[group*len(f.folds):])
-		totals := f.totals[group*len(f.rest):]
-		for first, more := true, true; more; first = false {
-			more = false
-			for i, column := range f.rest {
-				if t := &totals[i]; f.folds[column] == foldSum {
-					f.row[column] = t.next()
-					more = more || t.hasReal || t.hasInteger
-				} else if f.folds[column] == foldCount && first {
-					f.row[column] = sitedb.Int(t.integer)
-				}
-			}
-			if err := f.emit(f.row); err != nil {
-				return err
-			}
-			f.blank(group)
+	for _, ranked := range f.order() {
+		if err := f.emitGroup(ranked.group); err != nil {
+			return err
 		}
 	}
-	clear(f.index)
-	f.values, f.totals, f.bytes = f.values[:0], f.totals[:0], 0
+	clear(f.short)
+	clear(f.long)
+	f.keys, f.starts, f.totals, f.best, f.bytes = f.keys[:0], f.starts[:0], f.totals[:0], f.best[:0], 0
 	return nil
 }
 
-func (f *folder) sortedGroups() []int {
-	order := make([]int, f.groups())
-	for i := range order {
-		order[i] = i
+// emitGroup emits one row, and more while any sum has a remainder.
+func (f *folder) emitGroup(group int) error {
+	totals := f.totals[group*len(f.totalColumns):]
+	f.blank(group)
+	for i, column := range f.bestColumns {
+		f.row[column] = f.best[group*len(f.bestColumns)+i]
 	}
-	if f.keys != nil {
-		keys, width := f.values[min(f.keys[0], len(f.values)):], len(f.folds)
-		slices.SortFunc(order, func(a, b int) int { return compare(keys[a*width], keys[b*width]) })
+	for {
+		more := false
+		for i, column := range f.totalColumns {
+			t := &totals[i]
+			if f.folds[column] == foldCount {
+				f.row[column], t.integer = sitedb.Int(t.integer), 0
+				continue
+			}
+			f.row[column] = t.next()
+			t.hasReal = t.hasReal && (t.hasInteger || !f.final)
+			more = more || t.hasReal || t.hasInteger
+		}
+		if err := f.emit(f.row); err != nil || !more {
+			return err
+		}
 	}
+}
+
+type rankedGroup struct {
+	rank  int64
+	group int
+}
+
+// order sorts groups whose first key is a number, for they then compress well.
+func (f *folder) order() []rankedGroup {
+	order := make([]rankedGroup, f.groups())
+	for group, start := range f.starts {
+		first, _, _ := sitedb.ReadValue(f.keys[start:])
+		order[group] = rankedGroup{first.Int(), group}
+	}
+	slices.SortFunc(order, func(a, b rankedGroup) int { return cmp.Or(cmp.Compare(a.rank, b.rank), a.group-b.group) })
 	return order
-}
-
-// compare orders values as SQLite does under the BINARY collation.
-func compare(a, b sitedb.Value) int {
-	switch x, y := a.Kind(), b.Kind(); {
-	case x == sitedb.KindInt && y == sitedb.KindInt:
-		return cmp.Compare(a.Int(), b.Int())
-	case x == sitedb.KindFloat && y == sitedb.KindFloat:
-		return cmp.Compare(a.Float(), b.Float())
-	case x == sitedb.KindInt && y == sitedb.KindFloat:
-		return compareExactly(a.Int(), b.Float())
-	case x == sitedb.KindFloat && y == sitedb.KindInt:
-		return -compareExactly(b.Int(), a.Float())
-	case x != y:
-		return cmp.Compare(x, y)
-	}
-	return strings.Compare(a.Text(), b.Text())
-}
-
-func compareExactly(n int64, x float64) int {
-	if order := cmp.Compare(float64(n), x); order != 0 {
-		return order
-	}
-	if x >= 1<<63 {
-		return -1
-	}
-	return cmp.Compare(n, int64(x))
 }

@@ -54,21 +54,25 @@ func (st statement) values(r Request) []sitedb.Value {
 
 // A fragment is a subquery for the sites, and the scratch table that takes its rows.
 type fragment struct {
-	table  *sqlast.Table
-	query  *sqlast.Select
-	folds  []fold // how the sites combine the query's rows, if they do
-	place  placement
-	size   estimate
-	probe  *limit // of rows at each site
-	origin int    // the ordinal of the source or SELECT that it replaces
+	table *sqlast.Table
+	query *sqlast.Select
+	folds []fold // how the sites combine the query's rows, if they do
+	place placement
+	size  estimate
+	probe *limit // of rows at each site
+	// groupable says that SQL's GROUP BY, which is coarser than folding, would do as well.
+	groupable bool
+	final     bool // its keys are the merge's groups
+	origin    int  // the ordinal of the source or SELECT that it replaces
 
 	statement
-	shown  string // the SQL with the folding written out, for people
-	reads  []read
-	copies []string
-	inputs []*input
-	round  int
-	shares []share
+	grouped string // for PostgreSQL sites; see subquery
+	shown   string // the SQL with the folding written out, for people
+	reads   []read
+	copies  []string
+	inputs  []*input
+	round   int
+	shares  []share
 }
 
 // A share is what one task contributes to a fragment.
@@ -118,10 +122,12 @@ func (c *compiler) finish(f *fragment) {
 			return name + " AS " + name
 		}) + " FROM " + sqlast.Quote(source.Table.Name) + ")"
 	}
-	f.statement, f.shown = render(f.query, withHost), ""
+	f.statement = render(f.query, withHost)
 	shown := f.query
 	if f.folds != nil {
-		shown = f.asAggregate()
+		if shown = f.asAggregate(); f.groupable && len(shown.From) == 1 {
+			f.grouped = render(shown, withHost).sql
+		}
 	}
 	f.shown = renderForPeople(shown)
 
@@ -224,7 +230,8 @@ type local struct {
 	shown     string
 	fragments []*fragment
 	// runs is set if the answer is just some fragments' columns, end to end, and so needs no SQL.
-	runs []run
+	runs    []run
+	indexes map[*fragment][]int
 }
 
 type run struct {
@@ -233,7 +240,7 @@ type run struct {
 }
 
 func (c *compiler) local(s *sqlast.Select) *local {
-	l := &local{statement: render(s, nil), runs: c.runs(s), shown: renderForPeople(s)}
+	l := &local{statement: render(s, nil), runs: c.runs(s), shown: renderForPeople(s), indexes: c.indexes(s)}
 	needed := map[string]*fragment{}
 	s.Visit(sqlast.Visitor{Source: func(source *sqlast.Source) {
 		if f := c.fragments[source.Table]; f != nil {

@@ -37,6 +37,9 @@ func (x *execution) evaluate(l *local, emit func([]sitedb.Value) error) error {
 				return err
 			}
 		}
+		if err := db.organize(l); err != nil {
+			return err
+		}
 		return db.query(l.sql, l.values(x.request), emit)
 	})
 }
@@ -76,6 +79,7 @@ func (x *execution) load(db *scratch, f *fragment) error {
 		}
 	}
 	folder := newFolder(folds, table.insert)
+	folder.final = f.final
 	var current valueRow
 	err = x.eachRow(f, func(row []sitedb.Value) error {
 		current = row

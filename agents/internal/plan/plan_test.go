@@ -254,7 +254,7 @@ func goldenWork(t testing.TB) []byte {
 				Params: []sitedb.Value{sitedb.Int(1), {}}, Host: 2, Folds: []fold{foldKey, foldCount, foldMax},
 				Reads: []read{{Table: "orders", Columns: []column{{"id", sitedb.AffinityInteger, ""}, {"total", sitedb.AffinityText, "NOCASE"}}}},
 			}},
-			Sent: []sentTable{{"_sent1", []column{{Name: "id"}}, batch.Encode(1, rows{{sitedb.Int(1)}, {sitedb.Int(2)}, {sitedb.Int(3)}})}},
+			Sent: []sentTable{{"_sent1", []column{{Name: "id", Affinity: sitedb.AffinityInteger}}, sitedb.Lookup{Columns: []int{0}, Unique: true, Small: true}, batch.Encode(1, rows{{sitedb.Int(1)}, {sitedb.Int(2)}, {sitedb.Int(3)}})}},
 		}.encode(), 0o644))
 	}
 	stored, err := os.ReadFile(path)

@@ -14,6 +14,8 @@ const (
 	unfilteredKeyRatio = 10
 	// A probe succeeds if it finds at most this share of the rows it hopes to spare.
 	probeShare = 0.1
+	// A scan beats look-ups through an index once they would reach this share of the rows.
+	scanShare = 0.1
 )
 
 // A limit is the size past which a bet is lost.
@@ -28,6 +30,8 @@ type input struct {
 	table    *sqlast.Table
 	query    *local
 	distinct bool
+	lookup   []int   // the columns by which the sites search it
+	fewRows  float64 // up to which the sites do better to start a join from it
 }
 
 func (c *compiler) newInput(b bet, to *part) *input {
@@ -134,7 +138,7 @@ func (j *join) reducedSize(p *part) estimate {
 func (j *join) reduceByKeys(p *part) {
 	for _, m := range j.matches(p) {
 		in := j.newInput(m.bet, p)
-		in.query, in.distinct = j.local(j.detach(m.keys, in.table, false)), true
+		in.query, in.distinct, in.lookup = j.local(j.detach(m.keys, in.table, false)), true, []int{0}
 		p.where = append(p.where, &sqlast.Expr{Op: sqlast.In, Text: "IN", Args: []*sqlast.Expr{m.own}, Select: m.keys})
 	}
 }
@@ -202,7 +206,7 @@ func (j *join) shipRest(p *part) bool {
 	}
 	for i, source := range others {
 		in := j.newInput(b, p)
-		in.query = j.local(j.detach(queries[i], in.table, false))
+		in.query, in.fewRows = j.local(j.detach(queries[i], in.table, false)), scanShare*j.estimateSource(source).base
 		// What is left of queries[i] scans the input, and imitates the columns it replaces.
 		scan, columns := queries[i].From[0], queries[i].Outputs
 		scan.Join, scan.On = source.Join, source.On
@@ -213,6 +217,14 @@ func (j *join) shipRest(p *part) bool {
 			}
 			return nil
 		})
+	}
+	// Each is searched by what links it to those before it, starting from p.
+	for waiting := slices.Clone(others); len(waiting) > 0; {
+		known := func(source *sqlast.Source) bool { return !slices.Contains(waiting, source) }
+		link := func(source *sqlast.Source) []int { return searchOf(source, s, known).equal }
+		at := max(0, slices.IndexFunc(waiting, func(source *sqlast.Source) bool { return link(source) != nil }))
+		j.inputs[waiting[at].Table].lookup = link(waiting[at])
+		waiting = slices.Delete(waiting, at, at+1)
 	}
 	p.members = append(p.members, others...)
 	j.takeConditions(p)

@@ -153,15 +153,22 @@ func (x *execution) checkProbe(f *fragment) error {
 func (x *execution) makeInput(in *input, room int) (sentTable, error) {
 	var encoded bytes.Buffer
 	w := batch.NewWriter(&encoded, len(in.table.Columns))
+	// Rising integers are distinct, and a scan by primary key gives just those.
+	rising := len(in.lookup) == 1 && in.table.Columns[in.lookup[0]].Affinity == sitedb.AffinityInteger
+	var previous sitedb.Value
 	write := func(row []sitedb.Value) error {
 		if w.Rows() >= in.rows || encoded.Len() > room {
 			return lostBet{in.bet}
+		}
+		if rising {
+			key := row[in.lookup[0]]
+			rising, previous = key.Kind() == sitedb.KindInt && compare(previous, key) < 0, key
 		}
 		return w.Write(row)
 	}
 	var err error
 	if in.distinct {
-		// The folder also sorts them, which suits both the batch and the site's index.
+		// The folder also sorts numbers, which suits both the batch and the site's index.
 		unique := newFolder(make([]fold, len(in.table.Columns)), write)
 		err = x.evaluate(in.query, func(row []sitedb.Value) error {
 			if int64(unique.groups()) > in.rows {
@@ -182,6 +189,9 @@ func (x *execution) makeInput(in *input, room int) (sentTable, error) {
 		err = lostBet{in.bet}
 	}
 	table := sentTable{Name: in.table.Name, Batch: encoded.Bytes()}
+	if table.Lookup.Small = float64(w.Rows()) <= in.fewRows; rising || !in.distinct { // IN makes its own index
+		table.Lookup.Columns, table.Lookup.Unique = in.lookup, rising
+	}
 	for _, c := range in.table.Columns {
 		table.Columns = append(table.Columns, columnOf(c))
 	}
@@ -223,7 +233,7 @@ func (x *execution) tasks(fragments []*fragment, sent map[*input]sentTable) (tas
 func (x *execution) fill(task *Task, fragments []*fragment, sent map[*input]sentTable) {
 	var w work
 	for _, f := range fragments {
-		sub := subquery{SQL: f.sql, Params: f.values(x.request), Host: 1 + slices.Index(f.params, hostParam), Folds: f.folds, Reads: f.reads}
+		sub := subquery{SQL: f.sql, Params: f.values(x.request), Host: 1 + slices.Index(f.params, hostParam), Folds: f.folds, Grouped: f.grouped, Reads: f.reads}
 		if f.probe != nil {
 			sub.MaxRows = max(f.probe.rows, 1)
 		}

@@ -35,7 +35,8 @@ type subquery struct {
 	Params  []sitedb.Value
 	Host    int // the parameter, from 1, that takes the site's name; or 0
 	Folds   []fold
-	MaxRows int64 // if not 0, answer a larger result with a batch of no columns
+	Grouped string // the same with its folding in SQL, if a PostgreSQL server could do that
+	MaxRows int64  // if not 0, answer a larger result with a batch of no columns
 	Reads   []read
 }
 
@@ -55,6 +56,7 @@ type column struct {
 type sentTable struct {
 	Name    string
 	Columns []column
+	Lookup  sitedb.Lookup
 	Batch   []byte
 }
 
@@ -89,7 +91,9 @@ func decodeWork(encoded []byte) (work, error) {
 	valid := func(columns []column) bool {
 		return len(columns) <= maxColumns && all(columns, func(c column) bool { return c.Affinity <= sitedb.AffinityReal })
 	}
-	if err == nil && (!all(w.Sent, func(t sentTable) bool { return len(t.Columns) > 0 && valid(t.Columns) }) ||
+	if err == nil && (!all(w.Sent, func(t sentTable) bool {
+		return len(t.Columns) > 0 && valid(t.Columns) && all(t.Lookup.Columns, func(i int) bool { return 0 <= i && i < len(t.Columns) })
+	}) ||
 		!all(w.Subqueries, func(s subquery) bool {
 			return 0 <= s.Host && s.Host <= len(s.Params) && 0 <= s.MaxRows &&
 				all(s.Folds, func(f fold) bool { return f < foldKinds }) && all(s.Reads, func(r read) bool { return valid(r.Columns) })
@@ -122,6 +126,9 @@ func Run(ctx context.Context, snapshot *sitedb.Snapshot, host string, encoded []
 		if sub.Host > 0 {
 			sub.Params[sub.Host-1] = sitedb.Text(host)
 		}
+		if sub.Grouped != "" && snapshot.Postgres() {
+			sub.SQL, sub.Folds = sub.Grouped, nil
+		}
 		n, err := site.answer(sub, w)
 		if err != nil {
 			return 0, err
@@ -143,12 +150,12 @@ type stream interface {
 	Err() error
 }
 
-func (s *site) load(name string, columns []column, from stream) error {
+func (s *site) load(name string, columns []column, by sitedb.Lookup, from stream) error {
 	var rows iter.Seq[[]sitedb.Value] = func(yield func([]sitedb.Value) bool) {
 		for from.Next() && yield(from.Row()) {
 		}
 	}
-	if err := s.TempTable(name, siteColumns(columns), rows); err != nil {
+	if err := s.LookupTable(name, siteColumns(columns), by, rows); err != nil {
 		return err
 	}
 	return from.Err()
@@ -159,7 +166,7 @@ func (s *site) receive(table sentTable) error {
 	if err != nil {
 		return err
 	}
-	return s.load(table.Name, table.Columns, r)
+	return s.load(table.Name, table.Columns, table.Lookup, r)
 }
 
 // conform returns sub's SQL, made to see this site's tables as they are declared.
@@ -181,6 +188,9 @@ func (s *site) conform(sub subquery) (string, error) {
 				return "", fmt.Errorf("%w the column %s.%s", ErrLacks, r.Table, declared.Name)
 			}
 			alike = alike && declared.behavesLike(columnOf(*actual))
+		}
+		if r.RowID != "" && !table.RowID {
+			return "", fmt.Errorf("%s has no rowid at this site; use its primary key", r.Table)
 		}
 		if alike {
 			continue
@@ -215,7 +225,7 @@ func (s *site) copyAsDeclared(r read) (name string, err error) {
 	defer func() { _ = rows.Close() }()
 	s.recast++
 	name = "_declared" + strconv.Itoa(s.recast)
-	return name, s.load(name, columns, rows)
+	return name, s.load(name, columns, sitedb.Lookup{}, rows)
 }
 
 func (s *site) answer(sub subquery, to io.Writer) (int64, error) {

@@ -94,11 +94,26 @@ func (x *extraction) pushDistinct() bool {
 	}
 	x.computes = true
 	x.carryAll(nil)
+	x.setFolds()
+	return true
+}
+
+func (x *extraction) setFolds() {
 	if x.folds == nil {
 		x.store(sqlast.Raw("1"), foldKey)
 	}
-	x.fragment.folds = x.folds
-	return true
+	f := x.fragment
+	var keys []*sqlast.Expr
+	for i, how := range x.folds {
+		if how == foldKey {
+			keys = append(keys, f.query.Outputs[i].Expr)
+		}
+	}
+	f.folds = x.folds
+	f.final = x.alone && !x.query.Collated && !x.weighs && len(keys) == len(x.s.GroupBy) && all(x.s.GroupBy, func(e *sqlast.Expr) bool { return storedColumn(e) != nil })
+	// With no keys SQL makes a row even of no rows, which only a plain total can ignore.
+	f.groupable = !x.query.Collated && (keys != nil || f.final) &&
+		(x.alone || all(keys, func(e *sqlast.Expr) bool { return e.Op == sqlast.Column }))
 }
 
 // pushAggregates has the sites fold the rows that agree in all that the merge
@@ -111,12 +126,9 @@ func (x *extraction) pushAggregates() bool {
 		return false
 	}
 	x.carryAll(x.mergeAggregate)
-	if x.folds == nil {
-		x.store(sqlast.Raw("1"), foldKey)
-	}
-	x.fragment.folds = x.folds
-	// SQLite can often find these without reading the rows.
-	if x.alone && x.s.GroupBy == nil && !slices.Contains(x.folds, foldKey) && !slices.Contains(x.folds, foldSum) {
+	x.setFolds()
+	// SQLite can often find a count, or the least or greatest, without reading the rows.
+	if x.alone && !x.weighs && x.s.GroupBy == nil && !slices.Contains(x.folds, foldKey) && !slices.ContainsFunc(x.folds, fold.adds) {
 		x.fragment.query, x.fragment.folds = x.fragment.asAggregate(), nil
 	}
 	return true
@@ -176,6 +188,7 @@ func (x *extraction) mergeAggregate(call *sqlast.Expr) *sqlast.Expr {
 		}
 		fallthrough
 	case call.Call.Distinct:
+		x.weighs = true
 		return call.Map(func(operand *sqlast.Expr) *sqlast.Expr { return x.carry(operand, call.Call.Filter == nil, nil) })
 	case call.Text == "count" && x.foldsWhole(value):
 		return sqlast.Apply("coalesce", sqlast.Apply("sum", x.store(value, foldCount)), zero)
@@ -187,7 +200,11 @@ func (x *extraction) mergeAggregate(call *sqlast.Expr) *sqlast.Expr {
 		counts := sqlast.Binary(x.carry(value, false, nil), "IS NOT", sqlast.Raw("NULL"))
 		return sqlast.Apply("coalesce", sqlast.Apply("sum", choose(counts, weight, zero)), zero)
 	}
-	sum := x.store(asSummand(value), foldSum)
+	how := foldTotal
+	if call.Text == "sum" {
+		how = foldSum
+	}
+	sum := x.store(asSummand(value), how)
 	if call.Text == "avg" {
 		return sqlast.Binary(sqlast.Apply("total", sum), "/", sqlast.Apply("sum", x.store(value, foldCount)))
 	}
