@@ -166,7 +166,11 @@ func TestARelaySeesOnlyCiphertext(t *testing.T) {
 	f.stop("hq")
 	f.prepare = func(n *Node) {
 		n.services[relayService] = func(ctx context.Context, caller *stream) {
-			callee := must(n.linkTo(must(receive[roster.Key](caller, maxGreeting))).open(ctx, tunnelService))
+			_, _ = receive[roster.Key](caller, maxGreeting)
+			callee, err := n.openTo(ctx, n.fleet.Load().Named("shop"), tunnelService)
+			if err != nil {
+				return
+			}
 			_ = send(caller, true)
 			defer callee.close()
 			go func() { _, _ = io.Copy(caller, io.TeeReader(callee, &seen)) }()
