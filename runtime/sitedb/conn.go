@@ -194,7 +194,7 @@ var errSeveralStatements = errors.New("give one statement at a time here")
 
 func (c *conn) release(s *statement) {
 	_ = s.Reset()
-	if len(s.key.sql) > maxCachedSQL || s.key.actor == owner || c.statements[s.key] != nil {
+	if len(s.key.sql) > maxCachedSQL || c.statements[s.key] != nil {
 		_ = s.Close()
 		return
 	}

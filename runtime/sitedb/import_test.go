@@ -34,6 +34,7 @@ func TestImportSpellings(t *testing.T) {
 		"sep":           "sep=|\n" + replace(",", "|"),
 		"padded":        replace(",", ", ", ",\n", ",\n"),
 		"title":         "Sales report,,,\nExported:,2024-03-01,,\n,,,\n" + clean,
+		"two headers":   "Item,,Sale,\n" + clean,
 		"empty rows":    replace("\n", "\n\n , ,,\n"),
 		"empty columns": replace("\n", ",,\n"),
 		"total":         clean + "Total,,1241.25,\n",
@@ -75,6 +76,14 @@ func TestImportLosesNothing(t *testing.T) {
 		_, err := importText(t, db, table, "x\n"+c[0], ImportOptions{})
 		check(t, err)
 		expect(t, db, "SELECT DISTINCT x FROM "+table, c[1])
+	}
+}
+
+func TestImportSaysWhyNumbersStayText(t *testing.T) {
+	got, err := importText(t, open(t, Config{}), "t", "a,b,zip\n$5.10,1,007\n$6,n/a,008\n$7,3,009\n", ImportOptions{})
+	const want = `column a is text, because line 2 has "$5.10"; column b is text, because line 3 has "n/a"`
+	if notes := strings.Join(got.Notes, "; "); err != nil || notes != want {
+		t.Errorf("got %s, %v", notes, err)
 	}
 }
 

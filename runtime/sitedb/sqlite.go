@@ -155,7 +155,7 @@ func (f *sqliteFile) close() {
 	f.replica.close()
 }
 
-const readerPragmas = "PRAGMA cache_size=-8192; PRAGMA mmap_size=0"
+const readerPragmas = "PRAGMA cache_size=-8192"
 
 func (f *sqliteFile) reader(ctx context.Context, state fileState, key string) (*conn, error) {
 	uri := fileURI(f.path, "mode=ro")
@@ -190,7 +190,7 @@ func (f *sqliteFile) writer(key string) (*conn, error) {
 // create makes the file appear whole, in WAL mode, so that no reader meets it half made.
 func (f *sqliteFile) create() error {
 	draft := f.path + ".new"
-	c, err := openSQLite(fileURI(draft, "mode=rwc"), "PRAGMA journal_mode=WAL")
+	c, err := openSQLite(fileURI(draft, "mode=rwc"), "PRAGMA page_size=8192; PRAGMA journal_mode=WAL")
 	if err != nil {
 		return err
 	}

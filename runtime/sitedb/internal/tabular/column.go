@@ -2,6 +2,7 @@ package tabular
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -61,6 +62,9 @@ func (r *reading) add(n number, line int, cell string) {
 
 func (r *reading) fits() bool { return !r.misfit.found() && (r.fractions || !r.spaced) }
 
+// quantity matches what a reader would take for a number, though it stays text.
+var quantity = regexp.MustCompile(`^-?(\p{Sc} ?-?[\d.,]+|[\d.,]+ ?[\p{Sc}%]|[\d.,]+ \pL{1,3}|[０-９．，－]+|\d+\.\d+)$`)
+
 // census is how many cells are still read as numbers after one that is not.
 const census = 1000
 
@@ -92,7 +96,7 @@ func (c *Column) observe(cell string, literal, json bool, line int) {
 		if p.kind != Null && q.kind != Null && p.kind != q.kind {
 			c.twoNumbers.note(line, cell)
 		}
-		if c.filled <= census && (p.kind != Null || q.kind != Null) {
+		if c.filled <= census && (p.kind != Null || q.kind != Null || quantity.MatchString(cell)) {
 			c.numberCount++
 		}
 	}

@@ -79,6 +79,9 @@ func isRemark(r record, later []record, usualWidth int) bool {
 	case strings.HasPrefix(label, "#") || strings.HasSuffix(label, ":"):
 		return true
 	}
+	if len(later) > 1 && filled <= usualWidth/2 && later[0].filled() >= usualWidth && slices.ContainsFunc(later[1].cells, isDatum) {
+		return len(r.cells) >= usualWidth // headings over groups of columns
+	}
 	// A short row counts only within a block that a blank row sets apart.
 	end := slices.IndexFunc(later, func(r record) bool { return r.blank() || r.filled() >= usualWidth })
 	return end >= 0 && later[end].blank()
