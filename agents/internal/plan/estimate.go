@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/sojourn-agents/sojourn/agents/internal/sqlast"
@@ -21,9 +22,10 @@ const (
 	assumedRowsPerSite = 100_000
 )
 
-func tableRows(table *sqlast.Table) float64 {
+func (c *compiler) tableRows(source *sqlast.Source) float64 {
+	table := source.Table
 	switch {
-	case table.Rows > 0:
+	case table.Rows > 0 && !slices.Contains(c.refused, c.countBet(source)):
 		return float64(table.Rows)
 	case table.Kind == sqlast.Split:
 		return assumedRowsPerSite * float64(max(len(table.Holders), 1))
@@ -36,7 +38,7 @@ func (c *compiler) estimateSource(source *sqlast.Source) estimate {
 		return f.size
 	}
 	if base := c.baseScan(source); base != nil {
-		rows := tableRows(source.Table)
+		rows := c.tableRows(source)
 		if source.Table.Kind == sqlast.Split && len(base.place.hosts) > 0 {
 			return estimate{max(1, rows*float64(len(base.place.hosts))/float64(len(source.Table.Holders))), rows}
 		}
@@ -58,7 +60,7 @@ func (c *compiler) estimateJoin(sources []*sqlast.Source, conditions []*sqlast.E
 		base, share = max(base, size.base), share*size.rows/size.base
 	}
 	for _, e := range conditions {
-		share *= selectivity(e)
+		share *= c.selectivity(e)
 	}
 	return estimate{max(1, base*share), base}
 }
@@ -85,14 +87,14 @@ func (c *compiler) estimateSelect(s *sqlast.Select) estimate {
 }
 
 // selectivity is the share of rows that a condition may be expected to pass.
-func selectivity(e *sqlast.Expr) float64 {
+func (c *compiler) selectivity(e *sqlast.Expr) float64 {
 	if len(e.Sources()) != 1 || e.Op != sqlast.In && e.Contains((*sqlast.Expr).IsHost) {
 		return 1 // a join, or counted by pruning
 	}
 	oneValue := func(column *sqlast.Expr) float64 {
 		if isKey(column) {
 			table := column.Source.Table
-			return min(0.05, float64(max(len(table.Holders), 1))/tableRows(table))
+			return min(0.05, float64(max(len(table.Holders), 1))/c.tableRows(column.Source))
 		}
 		return 0.05
 	}
@@ -102,7 +104,7 @@ func selectivity(e *sqlast.Expr) float64 {
 	case e.Op == sqlast.Infix && (e.Text == "=" || e.Text == "IS"):
 		return min(oneValue(e.Args[0]), oneValue(e.Args[1]))
 	case e.Op == sqlast.Infix && e.Text == "OR":
-		return min(0.9, selectivity(e.Args[0])+selectivity(e.Args[1]))
+		return min(0.9, c.selectivity(e.Args[0])+c.selectivity(e.Args[1]))
 	case e.Text == "<>" || strings.Contains(e.Text, "NOT"):
 		return 0.9
 	case e.Text == "LIKE" || e.Text == "GLOB" || e.Op == sqlast.Between:

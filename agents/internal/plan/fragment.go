@@ -75,6 +75,9 @@ type fragment struct {
 	shares  []share
 }
 
+// probeMark starts the id of a share that a site may decline to send.
+const probeMark = "?"
+
 // A share is what one task contributes to a fragment.
 type share struct {
 	hosts []string // any one of which can answer
@@ -132,7 +135,7 @@ func (c *compiler) finish(f *fragment) {
 	f.shown = renderForPeople(shown)
 
 	digest := sha256.New()
-	_, _ = fmt.Fprint(digest, f.statement, f.folds, f.probe != nil)
+	_, _ = fmt.Fprint(digest, f.statement, f.folds)
 	for _, in := range f.inputs {
 		_, _ = fmt.Fprint(digest, in.query.statement)
 		for _, needed := range in.query.fragments {
@@ -141,6 +144,9 @@ func (c *compiler) finish(f *fragment) {
 		}
 	}
 	id := base64.RawStdEncoding.EncodeToString(digest.Sum(nil)[:12])
+	if f.probe != nil {
+		id = probeMark + id
+	}
 	if pinned {
 		for i, host := range f.place.hosts {
 			f.shares = append(f.shares, share{f.place.hosts[i : i+1], id + "@" + host})

@@ -58,6 +58,9 @@ func (c *compiler) planJoin(s *sqlast.Select, use usage) {
 		}
 		p := slices.MinFunc(j.parts, func(a, b *part) int { return cmp.Compare(a.size.rows, b.size.rows) })
 		last := len(j.parts) == 1
+		if !last {
+			j.distrustCount(p)
+		}
 		if !last || !j.shipRest(p) {
 			j.reduceByKeys(p)
 		}

@@ -220,6 +220,11 @@ func TestLostBets(t *testing.T) {
 			t.Errorf("%s\n%smoved %d rows; want each table once", sql, a.plan.Explain(), a.moved)
 		}
 	}
+	// It was counted long ago, and has since outgrown the other side.
+	f.tables["items"].Rows = 3
+	if a := f.mustAsk(Request{SQL: `SELECT name, qty FROM customers JOIN items ON order_id = id WHERE region = 'r1'`}); a.moved != 10+20 {
+		t.Errorf("moved %d rows", a.moved)
+	}
 	// A filter on the large side is tried first, and given up if it passes many rows.
 	f.tables["orders"].Rows, f.tables["customers"].Rows = 1e6, 10_000
 	const sql = `SELECT name FROM customers c JOIN orders o ON customer = c.id WHERE total < ?`

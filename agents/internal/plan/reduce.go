@@ -170,6 +170,22 @@ func (j *join) betOnFilter() {
 	}
 }
 
+// distrustCount has the sites check a table that is fetched first only because it
+// was small when it was counted. That may have been long ago.
+func (j *join) distrustCount(p *part) {
+	if len(p.members) > 1 || p.probe != nil {
+		return
+	}
+	source := p.members[0]
+	if b := j.countBet(source); source.Table.Kind != sqlast.Single && 0 < source.Table.Rows && source.Table.Rows < assumedRows && j.mayBet(b) {
+		p.probe = &limit{b, max(alwaysSmall, 2*source.Table.Rows)}
+	}
+}
+
+func (c *compiler) countBet(source *sqlast.Source) bet {
+	return bet{Keys, [2]int{c.scans[source].ordinal, -2}}
+}
+
 // equates reports whether p's rows must equal, in some column, those of other.
 func (j *join) equates(p, other *part) bool {
 	list := j.conditions(p)

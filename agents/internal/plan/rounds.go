@@ -142,12 +142,18 @@ func (x *execution) checkProbe(f *fragment) error {
 	if f.probe == nil {
 		return nil
 	}
-	return x.eachBatch(f, func(r *batch.Reader) error {
+	err := x.eachBatch(f, func(r *batch.Reader) error {
 		if r.Columns() == 0 {
 			return lostBet{f.probe.bet}
 		}
 		return nil
 	})
+	for _, s := range f.shares {
+		if err == nil && x.isDone(s) { // then it also serves a strategy that does not probe
+			x.batches[strings.TrimPrefix(s.id, probeMark)] = x.batches[s.id]
+		}
+	}
+	return err
 }
 
 func (x *execution) makeInput(in *input, room int) (sentTable, error) {
