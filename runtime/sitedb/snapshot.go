@@ -264,6 +264,9 @@ func (s *Snapshot) TempTable(name string, columns []Column, rows iter.Seq[[]Valu
 	return s.LookupTable(name, columns, Lookup{}, rows)
 }
 
+// IsTemp reports whether the snapshot has been given a table of that name.
+func (s *Snapshot) IsTemp(name string) bool { return listed(s.temps, name) }
+
 // Lookup says how a temporary table will be searched.
 type Lookup struct {
 	Columns []int // by these, for equality

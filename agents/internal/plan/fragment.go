@@ -24,11 +24,13 @@ type statement struct {
 
 // render numbers the parameters afresh, so that a subquery holds only those it uses.
 func render(s *sqlast.Select, table func(source *sqlast.Source, param func(int) string) string) (st statement) {
+	renumbered := map[int]int{}
 	style := sqlast.Style{Param: func(number int) string {
-		if !slices.Contains(st.params, number) {
+		if renumbered[number] == 0 {
 			st.params = append(st.params, number)
+			renumbered[number] = len(st.params)
 		}
-		return "?" + strconv.Itoa(slices.Index(st.params, number)+1)
+		return "?" + strconv.Itoa(renumbered[number])
 	}}
 	if table != nil {
 		style.Table = func(source *sqlast.Source) string { return table(source, style.Param) }

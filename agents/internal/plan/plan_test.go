@@ -59,6 +59,7 @@ func TestRewritesPay(t *testing.T) {
 		rows, tasks int
 	}{
 		{Flatten, `WITH o AS (SELECT * FROM orders) SELECT count(*) FROM o WHERE product = 3`, 3, 3},
+		{Flatten, `SELECT * FROM (SELECT customer, count(*) FROM orders GROUP BY 1 UNION ALL SELECT id, 0 FROM customers) WHERE customer = 14`, 3 + 1, 4},
 		{Prune, `SELECT id FROM orders WHERE _host LIKE 'S2' AND id % 100 = 0`, 10, 1},
 		{Prune, `SELECT count(*) FROM orders o JOIN items i ON o._host = i._host AND id = order_id WHERE o._host IN ('s1', 's3')`, 2, 2},
 		{Whole, `SELECT max(r) FROM (SELECT rank() OVER (ORDER BY region) AS r FROM customers)`, 1, 1},
@@ -162,6 +163,24 @@ func TestCopies(t *testing.T) {
 	if err != nil || len(tasks) != 1 || !slices.Equal(tasks[0].Hosts, []string{"hq", "s1", "s3"}) || !slices.Equal(tasks[0].Copies, []string{"products"}) {
 		t.Errorf("tasks %+v, %v", tasks, err)
 	}
+}
+
+func TestSuppliedTable(t *testing.T) {
+	f := newFleet(t, "s1")
+	columns := []sitedb.Column{{Name: "key", Affinity: sitedb.AffinityText}}
+	f.tables["_store"] = &sqlast.Table{Name: "_store", Kind: sqlast.Split, Columns: columns, Holders: []string{"s1"}}
+	p, err := New(Request{SQL: `SELECT _host, key FROM _store`}, f.resolve)
+	must(t, err)
+	tasks, err := p.Next(t.Context(), nil)
+	must(t, err)
+	must(t, f.sites["s1"].Read(t.Context(), func(s *sitedb.Snapshot) error {
+		must(t, s.TempTable(tasks[0].Tables[0], columns, slices.Values(rows{{sitedb.Text("a")}, {sitedb.Text("b")}})))
+		n, err := Run(t.Context(), s, "s1", tasks[0].Work, io.Discard)
+		if n != 2 {
+			t.Errorf("%d rows", n)
+		}
+		return err
+	}))
 }
 
 func TestPartial(t *testing.T) {

@@ -177,6 +177,9 @@ func (s *site) conform(sub subquery) (string, error) {
 	}
 	sql := sub.SQL
 	for _, r := range sub.Reads {
+		if s.IsTemp(r.Table) {
+			continue // the caller has supplied it
+		}
 		table := schema.Table(r.Table)
 		if table == nil {
 			return "", fmt.Errorf("%w the table %s", ErrLacks, r.Table)

@@ -1,14 +1,18 @@
 package sqlast
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/sojourn-agents/sojourn/runtime/sitedb"
+)
 
 // maxInlined bounds the nodes of a result column that is written out at each of
 // its uses; without it, nested subqueries could double the tree at every level.
 const maxInlined = 64
 
 // Flatten merges plain FROM subqueries and once-used CTEs into their parents,
-// moves the conditions of inner joins to WHERE, and blanks the result columns
-// of subqueries that nothing reads.
+// and moves the conditions of inner joins to WHERE. In the subqueries that remain
+// it repeats their parents' filters, and blanks the columns that nothing reads.
 func (q *Query) Flatten() {
 	if q.Entangled {
 		return
@@ -19,6 +23,9 @@ func (q *Query) Flatten() {
 	for _, s := range slices.Backward(selects) {
 		q.absorbSubqueries(s)
 		s.HoistConditions()
+	}
+	if len(selects) > 1 && !q.Collated {
+		q.Select.Visit(Visitor{Select: func(s *Select) bool { s.copyFiltersDown(); return true }})
 	}
 	for len(selects) > 1 && q.blankUnread() {
 	}
@@ -105,6 +112,51 @@ func (q *Query) absorbable(sub *Select, join Join) bool {
 			return size > maxInlined || e.Select != nil || e.IsJSON() || e.Op == Literal && (e.Text == "TRUE" || e.Text == "FALSE")
 		})
 	})
+}
+
+// copyFiltersDown repeats, inside each FROM subquery, the conditions of s that
+// would drop whole rows or groups of it anyway.
+func (s *Select) copyFiltersDown() {
+	for _, source := range s.From {
+		sub := source.Select
+		if sub == nil || source.Join != Inner || s.KeepsUnmatchedRight() || sub.Limit != nil {
+			continue
+		}
+		arms := sub.unionArms()
+		for _, condition := range s.Where {
+			movable := !condition.Contains(func(e *Expr) bool {
+				return e.Select != nil || e.IsVolatile() || e.MayFail() || e.Op == Column && (e.Source != source || !passesThrough(arms, e.Index))
+			})
+			if !movable || condition.Sources() == nil {
+				continue
+			}
+			for _, arm := range arms {
+				arm.Where = append(arm.Where, condition.Replace(func(e *Expr) *Expr {
+					if e.Op == Column {
+						return arm.Outputs[e.Index].Expr
+					}
+					return nil
+				}))
+			}
+		}
+	}
+}
+
+// passesThrough reports whether each arm's result column is a column of its
+// rows, of one affinity, whose value decides nothing about any other row.
+func passesThrough(arms []*Select, index int) bool {
+	for _, arm := range arms {
+		if !arm.Simple() || arm.HasWindow() {
+			return false
+		}
+		e := arm.Outputs[index].Expr
+		// With no affinity, 1 and 1.0 would fall into one group and yet could be told apart.
+		if t := e.Traits(); e.Op != Column || !t.Known || t.Affinity == sitedb.AffinityBlob || t != arms[0].Outputs[index].Expr.Traits() ||
+			arm.Aggregate && !slices.ContainsFunc(arm.GroupBy, e.Equal) {
+			return false
+		}
+	}
+	return true
 }
 
 // blankUnread replaces unread result columns by NULL, and reports whether it found any.

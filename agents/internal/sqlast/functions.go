@@ -175,12 +175,20 @@ func (e *Expr) Traits() Traits {
 			return t
 		}
 	}
+	collation := e.explicitCollation()
+	return Traits{Collation: collation, Explicit: collation != "", Known: true}
+}
+
+func (e *Expr) explicitCollation() string {
+	if e.Op == Collate {
+		return e.Text
+	}
 	for _, operand := range e.Args {
-		if t := operand.Traits(); t.Explicit {
-			return Traits{Collation: t.Collation, Explicit: true, Known: true}
+		if collation := operand.explicitCollation(); collation != "" {
+			return collation
 		}
 	}
-	return Traits{Known: true}
+	return ""
 }
 
 func (s *Select) outputTraits(index int) Traits {
