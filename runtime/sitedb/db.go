@@ -61,13 +61,13 @@ type DB struct {
 // Open prepares the database of the host in dir, without connecting to it.
 func Open(dir string, c Config) (*DB, error) {
 	if c.Source == "" {
-		return newFileDB(filepath.Join(dir, EmbeddedFile), c, true), nil
+		return newFileDB(filepath.Join(dir, EmbeddedFile), c, true, dir), nil
 	}
-	db, err := openExisting(c)
+	db, err := openExisting(dir, c)
 	if err != nil {
 		return nil, err
 	}
-	db.local = newFileDB(filepath.Join(dir, EmbeddedFile), Config{}, true)
+	db.local = newFileDB(filepath.Join(dir, EmbeddedFile), Config{}, true, dir)
 	return db, nil
 }
 
@@ -84,12 +84,12 @@ func OpenTarget(source string) (*DB, error) {
 	if _, err := os.Stat(filepath.Dir(source)); err != nil {
 		return nil, err
 	}
-	return newFileDB(source, c, true), nil
+	return newFileDB(source, c, true, ""), nil
 }
 
 var errBadSource = errors.New("a database is the path of a SQLite file, or a postgres:// URL")
 
-func openExisting(c Config) (*DB, error) {
+func openExisting(dir string, c Config) (*DB, error) {
 	if isPostgresURL(c.Source) {
 		return openPostgres(c, true)
 	}
@@ -100,7 +100,7 @@ func openExisting(c Config) (*DB, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the site's database: %w", err)
 	}
-	return newFileDB(path, c, false), nil
+	return newFileDB(path, c, false, dir), nil
 }
 
 func newDB(c Config, e engine) *DB {
@@ -148,6 +148,12 @@ func (db *DB) MayInstallTriggers() bool { return db.Embedded() || db.config.Trig
 
 // Local returns the embedded database, which is db itself unless the site has its own.
 func (db *DB) Local() *DB { return db.local }
+
+// unborn reports whether the database is a file that we have yet to make.
+func (db *DB) unborn() bool {
+	file, ok := db.engine.(*sqliteFile)
+	return ok && file.unborn()
+}
 
 // Backup writes a consistent copy of the embedded database to a new file. It
 // returns fs.ErrNotExist if nothing was ever written there.

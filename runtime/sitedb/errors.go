@@ -17,7 +17,8 @@ var (
 	// ErrMemory means that a statement or its result outgrew the heap cap.
 	ErrMemory = fmt.Errorf("the statement needs more than %d MiB of memory", heapLimit>>20)
 
-	errClosed = fmt.Errorf("%w: the host is stopping", ErrLocked)
+	errChanged = fmt.Errorf("%w: it changed while it was read", ErrLocked)
+	errClosed  = fmt.Errorf("%w: the host is stopping", ErrLocked)
 )
 
 // Guard, when deferred, turns the panic with which SQLite reports its heap cap

@@ -28,7 +28,7 @@ func (db *DB) Exec(ctx context.Context, script string, result func(*Rows) error)
 		return err
 	}
 	if db.suitsSnapshot(statements) {
-		return 0, db.Read(ctx, func(snapshot *Snapshot) error {
+		return 0, db.read(ctx, reading, func(snapshot *Snapshot) error {
 			for _, s := range statements {
 				rows, err := snapshot.Query(s.SQL)
 				if err == nil {

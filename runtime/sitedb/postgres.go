@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"maps"
+	"net"
 	"regexp"
 	"slices"
 	"strconv"
@@ -62,6 +63,9 @@ func openPostgres(c Config, vetRole bool) (*DB, error) {
 		settings.MaxConns = maxPostgresConns
 	}
 	settings.MaxConnIdleTime = time.Minute
+	// Notice within seconds a server that vanishes in the middle of a statement.
+	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 3 * time.Second, Interval: time.Second, Count: 5}}
+	settings.ConnConfig.DialFunc = dialer.DialContext
 	p := &postgres{config: c}
 	p.vetted.Store(!vetRole)
 	if p.pool, err = pgxpool.NewWithConfig(context.Background(), settings); err != nil {
@@ -104,7 +108,7 @@ func (p *postgres) version(ctx context.Context) (version string) {
 func (p *postgres) begin(ctx context.Context, mode txMode, patience time.Duration) (transaction, error) {
 	var sql string
 	switch mode {
-	case reading:
+	case reading, inspecting, glancing:
 		sql = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 	case writing, writingUnsynced:
 		sync := "CASE current_setting('synchronous_commit') WHEN 'off' THEN 'local' ELSE current_setting('synchronous_commit') END"
@@ -147,7 +151,7 @@ func (p *postgres) connect(ctx context.Context, first string) (*postgresTx, erro
 	if first == "" {
 		return t, nil
 	}
-	attempt, cancel = context.WithTimeoutCause(ctx, connectTimeout, ErrLocked)
+	attempt, cancel = context.WithTimeoutCause(ctx, 2*lockPatience, ErrLocked)
 	defer cancel()
 	if err := t.wire.Exec(attempt, first).Close(); err != nil {
 		defer t.end(false)
@@ -324,22 +328,27 @@ func (t *postgresTx) insert(table string, columns []string, rows iter.Seq[[]Valu
 
 func (t *postgresTx) active() bool { return !t.wire.IsClosed() && t.wire.TxStatus() != 'I' }
 
-// TRUNCATE and a rewriting ALTER TABLE make a table look empty to older snapshots.
-const rewrittenQuery = `SELECT c.relname FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
-	WHERE l.pid = pg_backend_pid() AND c.relkind IN ('r', 'm') AND c.oid >= 16384 AND c.relfilenode <> pg_relation_filenode(c.oid)`
-
 func (t *postgresTx) commit() error {
 	switch {
 	case t.mode == autocommit:
 		return nil
 	case t.wire.TxStatus() == 'E':
 		return errors.New("the transaction was rolled back after an error")
-	case t.mode != reading:
-		return t.do("COMMIT")
 	}
-	results, err := t.wire.Exec(t.ctx, rewrittenQuery+"; COMMIT").ReadAll()
+	return t.do("COMMIT")
+}
+
+// TRUNCATE and a rewriting ALTER TABLE make a table look empty to older snapshots.
+const rewrittenQuery = `SELECT c.relname FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
+	WHERE l.pid = pg_backend_pid() AND c.relkind IN ('r', 'm') AND c.oid >= 16384 AND c.relfilenode <> pg_relation_filenode(c.oid)`
+
+func (t *postgresTx) verify() error {
+	if !t.mode.reads() || t.wire.IsClosed() || t.wire.TxStatus() != 'T' { // a failure has been reported
+		return nil
+	}
+	results, err := t.wire.Exec(t.ctx, rewrittenQuery).ReadAll()
 	if err == nil && len(results[0].Rows) > 0 {
-		return fmt.Errorf("%w: %s was truncated or rewritten while it was read", ErrLocked, results[0].Rows[0][0])
+		return fmt.Errorf("%w: %s was truncated or rewritten", errChanged, results[0].Rows[0][0])
 	}
 	return t.explain(err)
 }

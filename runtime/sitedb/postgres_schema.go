@@ -58,7 +58,7 @@ const (
 )
 
 func (t *postgresTx) schema() (*Schema, error) {
-	if t.catalog != nil && t.mode == reading {
+	if t.catalog != nil && t.mode.reads() {
 		return t.catalog.schema, nil
 	}
 	var fingerprint string
@@ -70,7 +70,7 @@ func (t *postgresTx) schema() (*Schema, error) {
 		if t.catalog = latest; err != nil {
 			return nil, err
 		}
-		if t.mode == reading {
+		if t.mode.reads() {
 			latest.fingerprint = fingerprint
 			t.server.catalog.Store(latest)
 		}

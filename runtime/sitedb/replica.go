@@ -1,14 +1,19 @@
 package sitedb
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -45,9 +50,55 @@ func (s stamp) settled() bool {
 	return !s.wal || time.Since(time.Unix(0, s.modified)) > 2*time.Second
 }
 
-// replica is a private copy of a file that its application must find unlocked: in
-// rollback mode a reader's lock fails any writer that does not wait for it.
+// glimpse is a read of a file without a lock: in rollback mode a reader's lock
+// fails any writer that does not wait for it. What was read is good if it holds.
+type glimpse struct {
+	file  *os.File
+	stamp stamp
+}
+
+// startGlimpse returns nil while a commit is under way.
+func startGlimpse(path string) *glimpse {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	s, err := readStamp(path)
+	if err != nil || !atRest(file, s) {
+		_ = file.Close()
+		return nil
+	}
+	return &glimpse{file, s}
+}
+
+// holds reports whether no commit has overlapped the glimpse so far. One that
+// did is either still under way or has changed the stamp.
+func (g *glimpse) holds() bool {
+	if !atRest(g.file, g.stamp) {
+		return false
+	}
+	now, err := readStamp(g.file.Name())
+	return err == nil && now == g.stamp
+}
+
+func (g *glimpse) close() {
+	if g != nil {
+		_ = g.file.Close()
+	}
+}
+
+const (
+	// A file this small is copied faster than a query could be run again.
+	smallFile = 8 << 20
+	// conflictMemory is how long after a failed glimpse queries read a copy.
+	conflictMemory = 10 * time.Second
+)
+
+// replica is a private copy of such a file, for reads that must not be cut short.
 type replica struct {
+	source, parent string
+	lastConflict   atomic.Pointer[time.Time]
+
 	mu       sync.Mutex
 	dir      string
 	path     string
@@ -57,29 +108,42 @@ type replica struct {
 	trusted  bool // the stamp had settled when the copy was made
 }
 
+func (r *replica) noteConflict() { r.lastConflict.Store(new(time.Now())) }
+
+// tryGlimpse returns nil if the copy is the better way to read.
+func (r *replica) tryGlimpse() *glimpse {
+	if last := r.lastConflict.Load(); last != nil && time.Since(*last) < conflictMemory {
+		return nil
+	}
+	g := startGlimpse(r.source)
+	if g != nil && (g.stamp.size <= smallFile || !g.stamp.settled()) {
+		g.close()
+		return nil
+	}
+	return g
+}
+
 // current returns the path of an up-to-date copy, which exists until release.
-func (r *replica) current(ctx context.Context, source string) (path string, release func(), err error) {
+func (r *replica) current(ctx context.Context) (path string, release func(), err error) {
 	r.mu.Lock()
-	if err := r.refresh(ctx, source); err != nil {
+	if err := r.refresh(ctx); err != nil {
 		r.mu.Unlock()
 		return "", nil, err
 	}
 	return r.path, r.mu.Unlock, nil
 }
 
-func (r *replica) refresh(ctx context.Context, source string) error {
-	identity, err := os.Stat(source)
+func (r *replica) refresh(ctx context.Context) error {
+	identity, err := os.Stat(r.source)
 	if err != nil {
 		return err
 	}
-	now, err := readStamp(source)
+	now, err := readStamp(r.source)
 	if err != nil || r.trusted && now == r.stamp && os.SameFile(identity, r.identity) && exists(r.path) {
 		return err
 	}
-	if !exists(r.dir) {
-		if r.dir, err = os.MkdirTemp("", "sojourn-replica-"); err != nil {
-			return err
-		}
+	if err := r.makeDir(); err != nil {
+		return err
 	}
 	_ = os.Remove(r.path) // its readers keep it open
 	r.count++
@@ -89,40 +153,52 @@ func (r *replica) refresh(ctx context.Context, source string) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if done, err := r.copyUnlocked(source); done || err != nil {
-			return err
+		if g := startGlimpse(r.source); g != nil {
+			settled := g.stamp.settled()
+			err := r.copy(g.file, g.holds)
+			if g.close(); !errors.Is(err, errChanged) {
+				r.stamp, r.trusted = g.stamp, settled && err == nil
+				return err
+			}
 		}
 	}
-	return r.copyLocked(ctx, source)
+	return r.copyLocked(ctx)
 }
 
-// copyUnlocked copies the file without a lock, and reports whether no commit
-// overlapped the copy.
-func (r *replica) copyUnlocked(source string) (bool, error) {
-	from, err := os.Open(source)
-	if err != nil {
-		return false, err
+func (r *replica) makeDir() (err error) {
+	if exists(r.dir) {
+		return nil
 	}
-	defer func() { _ = from.Close() }()
-	before, err := readStamp(source)
-	if err != nil || !atRest(from, before) {
-		return false, err
+	pattern := "sojourn-replica-*"
+	if exists(r.parent) {
+		// Those of a crashed process, for this file alone.
+		pattern = fmt.Sprintf("replica-%08x-*", crc32.ChecksumIEEE([]byte(r.source)))
+		stale, _ := fs.Glob(os.DirFS(r.parent), pattern)
+		for _, name := range stale {
+			_ = os.RemoveAll(filepath.Join(r.parent, name))
+		}
+		r.dir, err = os.MkdirTemp(r.parent, pattern)
+	} else {
+		r.dir, err = os.MkdirTemp("", pattern)
 	}
-	settled := before.settled()
+	return err
+}
+
+// copy gives errChanged as soon as the file is no longer good.
+func (r *replica) copy(from *os.File, good func() bool) error {
 	to, err := os.Create(r.path)
 	if err != nil {
-		return false, err
+		return err
 	}
-	_, err = io.Copy(to, from)
-	if err = errors.Join(err, to.Close()); err != nil || !atRest(from, before) {
-		return false, err
+	for err == nil {
+		if _, err = io.CopyN(to, from, smallFile); !good() {
+			err = errChanged
+		}
 	}
-	after, err := readStamp(source)
-	if err != nil || after != before {
-		return false, err
+	if errors.Is(err, io.EOF) {
+		err = nil
 	}
-	r.stamp, r.trusted = before, settled
-	return true, nil
+	return cmp.Or(err, to.Close())
 }
 
 // The bytes on which SQLite takes its locks.
@@ -150,8 +226,8 @@ func atRest(file *os.File, s stamp) bool {
 }
 
 // copyLocked is the last resort, for a file that is written without pause.
-func (r *replica) copyLocked(ctx context.Context, source string) error {
-	c, err := openSQLite(fileURI(source, "mode=ro"), "")
+func (r *replica) copyLocked(ctx context.Context) error {
+	c, err := openSQLite(fileURI(r.source, "mode=ro"), "")
 	if err != nil {
 		return err
 	}
@@ -160,12 +236,20 @@ func (r *replica) copyLocked(ctx context.Context, source string) error {
 	if err := c.Exec("BEGIN; PRAGMA schema_version"); err != nil {
 		return explainIn(ctx, err)
 	}
-	if r.stamp, err = readStamp(source); err != nil {
+	if r.stamp, err = readStamp(r.source); err != nil {
 		return err
 	}
-	_ = os.Remove(r.path)
-	err = copyPages(ctx, c, r.path)
-	r.trusted = err == nil && !r.stamp.wal
+	if r.stamp.wal { // its log has appeared meanwhile
+		_ = os.Remove(r.path)
+		return copyPages(ctx, c, r.path)
+	}
+	from, err := os.Open(r.source)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = from.Close() }()
+	err = r.copy(from, func() bool { return true })
+	r.trusted = err == nil
 	return err
 }
 

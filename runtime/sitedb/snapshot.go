@@ -1,6 +1,7 @@
 package sitedb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +35,11 @@ type mergedSchema struct {
 }
 
 // Read calls fn with a snapshot. If it fails, discard the rows that fn saw.
-func (db *DB) Read(ctx context.Context, fn func(*Snapshot) error) (err error) {
+func (db *DB) Read(ctx context.Context, fn func(*Snapshot) error) error {
+	return db.read(ctx, glancing, fn)
+}
+
+func (db *DB) read(ctx context.Context, mode txMode, fn func(*Snapshot) error) (err error) {
 	ctx, cancel := withDeadline(ctx)
 	defer cancel()
 	if err := acquire(ctx, db.readers, statementDeadline); err != nil {
@@ -43,22 +48,23 @@ func (db *DB) Read(ctx context.Context, fn func(*Snapshot) error) (err error) {
 	defer func() { <-db.readers }()
 
 	defer Guard(&err)
-	s, err := db.snapshot(ctx)
+	s, err := db.snapshot(ctx, mode)
 	if err != nil {
 		return err
 	}
 	intact := false
 	defer func() { s.end(intact && !errors.Is(err, ErrMemory)) }()
-	if err = fn(s); err == nil {
-		err = s.confirm()
-	}
+	err = fn(s)
+	s.open.close()
+	err = cmp.Or(s.verify(), err)
 	intact = true
 	return Explain(err)
 }
 
 // Query runs one SELECT and collects its rows.
 func (db *DB) Query(ctx context.Context, sql string, args ...Value) (columns []string, rows [][]Value, err error) {
-	err = db.Read(ctx, func(s *Snapshot) error {
+	collect := func(s *Snapshot) error {
+		rows = nil
 		result, err := s.Query(sql, args...)
 		if err != nil {
 			return err
@@ -75,7 +81,10 @@ func (db *DB) Query(ctx context.Context, sql string, args ...Value) (columns []s
 			rows = append(rows, row)
 		}
 		return result.Err()
-	})
+	}
+	if err = db.read(ctx, glancing, collect); errors.Is(err, errChanged) {
+		err = db.read(ctx, reading, collect)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
@@ -85,8 +94,8 @@ func (db *DB) Query(ctx context.Context, sql string, args ...Value) (columns []s
 // Schema describes the tables that Read can see.
 func (db *DB) Schema(ctx context.Context) (schema *Schema, err error) {
 	own := emptyCatalog.schema
-	if file, ok := db.engine.(*sqliteFile); !ok || !file.unborn() {
-		err = db.Inspect(ctx, func(tx *Tx) (err error) {
+	if !db.unborn() {
+		err = db.glance(ctx, func(tx *Tx) (err error) {
 			own, err = tx.Schema()
 			return err
 		})
@@ -103,7 +112,7 @@ func (db *DB) EstimateRows(ctx context.Context, table string) (rows int64) {
 	if m := db.overlay.Load().mounts[FoldName(table)]; m != nil && m.from != db {
 		return m.from.EstimateRows(ctx, table)
 	}
-	_ = db.Inspect(ctx, func(tx *Tx) error {
+	_ = db.glance(ctx, func(tx *Tx) error {
 		schema, err := tx.Schema()
 		if err != nil {
 			return err
@@ -140,11 +149,11 @@ func (db *DB) withMounts(ctx context.Context, own *Schema, o *overlay) (*Schema,
 	return db.merged.all, origins, nil
 }
 
-func (db *DB) snapshot(ctx context.Context) (_ *Snapshot, err error) {
+func (db *DB) snapshot(ctx context.Context, mode txMode) (_ *Snapshot, err error) {
 	s := &Snapshot{ctx: ctx, db: db}
 	s.version, _ = db.Version(ctx)
 	o := db.overlay.Load()
-	if s.tx, err = db.engine.begin(ctx, reading, lockPatience); err != nil {
+	if s.tx, err = db.engine.begin(ctx, mode, lockPatience); err != nil {
 		return nil, err
 	}
 	if err := s.connect(o); err != nil {
@@ -183,20 +192,15 @@ func (s *Snapshot) connect(o *overlay) error {
 	})
 }
 
-// confirm checks that what was read really was one state.
-func (s *Snapshot) confirm() error {
-	s.open.close()
+func (s *Snapshot) verify() error {
+	err := s.tx.verify()
 	for _, other := range s.others {
-		if err := other.confirm(); err != nil {
-			return err
-		}
+		err = cmp.Or(err, other.verify())
 	}
-	if s.db.Postgres() {
-		return s.tx.commit()
-	}
-	return nil // ending a SQLite snapshot by rollback also drops its temporary tables
+	return err
 }
 
+// end rolls back, which also drops the temporary tables.
 func (s *Snapshot) end(intact bool) {
 	if intact {
 		s.open.close()
@@ -221,7 +225,7 @@ func (s *Snapshot) of(db *DB) (*Snapshot, error) {
 		return s, nil
 	}
 	if s.others[db] == nil {
-		other, err := db.snapshot(s.ctx)
+		other, err := db.snapshot(s.ctx, reading)
 		if err != nil {
 			return nil, err
 		}

@@ -33,17 +33,18 @@ type sqliteFile struct {
 	closed     bool
 }
 
-func newFileDB(path string, c Config, ours bool) *DB {
-	return newDB(c, &sqliteFile{path: path, config: c, ours: ours})
+// newFileDB keeps any replica in scratchDir, or else among the system's temporary files.
+func newFileDB(path string, c Config, ours bool, scratchDir string) *DB {
+	return newDB(c, &sqliteFile{path: path, config: c, ours: ours, replica: replica{source: path, parent: scratchDir}})
 }
 
 // fileState is how the file must be read just now.
 type fileState uint8
 
 const (
-	unborn fileState = iota // ours, and not yet made
-	direct                  // in WAL mode, where readers never block a writer
-	copied                  // a reader's lock, or its -wal file, could make a writer fail
+	unborn   fileState = iota // ours, and not yet made
+	direct                    // in WAL mode, where readers never block a writer
+	delicate                  // a reader's lock, or its -wal file, could make a writer fail
 )
 
 // observe looks at the file. key names it as long as connections to it stay good.
@@ -66,7 +67,7 @@ func (f *sqliteFile) observe() (state fileState, key string, err error) {
 		f.dropWatcher()
 	}
 	key = strconv.FormatUint(f.generation, 10)
-	if f.watcher != nil || f.config.Source == "" { // the watcher's lock holds the file in WAL mode
+	if f.watcher != nil { // the watcher's lock holds the file in WAL mode
 		return direct, key, nil
 	}
 	s, err := readStamp(f.path)
@@ -76,7 +77,7 @@ func (f *sqliteFile) observe() (state fileState, key string, err error) {
 	if s.wal && (ownedByUs(info) || exists(f.path+"-wal")) {
 		return direct, key, nil
 	}
-	return copied, key, nil
+	return delicate, key, nil
 }
 
 func exists(path string) bool {
@@ -101,7 +102,7 @@ func (f *sqliteFile) version(context.Context) string {
 		return ""
 	case state == unborn:
 		return key
-	case state == copied:
+	case state == delicate:
 		if s, err := readStamp(f.path); err == nil && s.settled() {
 			return fmt.Sprint(key, s)
 		}
@@ -131,7 +132,7 @@ func (f *sqliteFile) version(context.Context) string {
 
 func (f *sqliteFile) check(ctx context.Context) (err error) {
 	defer Guard(&err)
-	tx, err := f.begin(ctx, reading, lockPatience)
+	tx, err := f.begin(ctx, glancing, lockPatience)
 	if err == nil {
 		tx.end(true)
 	}
@@ -155,25 +156,41 @@ func (f *sqliteFile) close() {
 	f.replica.close()
 }
 
-const readerPragmas = "PRAGMA cache_size=-8192"
+const (
+	readerPragmas = "PRAGMA cache_size=-8192"
+	lockFree      = "mode=ro&immutable=1"
+)
 
-func (f *sqliteFile) reader(ctx context.Context, state fileState, key string) (*conn, error) {
+func (t *sqliteTx) openReader(ctx context.Context, state fileState, key string) (c *conn, err error) {
+	f := t.file
+	if state == delicate && t.mode == glancing {
+		t.glimpse = f.replica.tryGlimpse()
+	}
 	uri := fileURI(f.path, "mode=ro")
-	switch state {
-	case unborn:
+	switch {
+	case state == unborn:
 		uri = ":memory:"
-	case copied:
-		path, release, err := f.replica.current(ctx, f.path)
+	case state == direct:
+	case t.mode == inspecting && f.config.Triggers: // capture writes anyway, and must not cost a copy
+	case t.glimpse != nil:
+		key, uri = fmt.Sprint(key, t.glimpse.stamp), fileURI(f.path, lockFree)
+	default:
+		path, release, err := f.replica.current(ctx)
 		if err != nil {
 			return nil, err
 		}
 		defer release()
-		key, uri = path, fileURI(path, "mode=ro&immutable=1")
+		key, uri = path, fileURI(path, lockFree)
 	}
-	if c := f.readers.take(key); c != nil {
-		return c, nil
+	if c = f.readers.take(key); c == nil {
+		c, err = openConn(key, uri, readerPragmas)
 	}
-	return openConn(key, uri, readerPragmas)
+	if err != nil && t.glimpse != nil { // it may have met half a commit
+		t.glimpse.close()
+		t.glimpse, t.mode = nil, reading
+		return t.openReader(ctx, state, key)
+	}
+	return c, err
 }
 
 func (f *sqliteFile) writer(key string) (*conn, error) {
@@ -197,11 +214,14 @@ func (f *sqliteFile) create() error {
 	if err := c.Close(); err != nil {
 		return Explain(err)
 	}
+	for _, stale := range []string{"-wal", "-shm"} { // of a file that was deleted
+		_ = os.Remove(f.path + stale)
+	}
 	return os.Rename(draft, f.path)
 }
 
 func (f *sqliteFile) begin(ctx context.Context, mode txMode, patience time.Duration) (transaction, error) {
-	if mode != reading && f.unborn() {
+	if !mode.reads() && f.unborn() {
 		if err := f.create(); err != nil {
 			return nil, err
 		}
@@ -211,9 +231,9 @@ func (f *sqliteFile) begin(ctx context.Context, mode txMode, patience time.Durat
 		return nil, err
 	}
 	t := &sqliteTx{file: f, mode: mode, pool: &f.writers}
-	if mode == reading {
+	if mode.reads() {
 		t.pool = &f.readers
-		t.conn, err = f.reader(ctx, state, key)
+		t.conn, err = t.openReader(ctx, state, key)
 	} else {
 		t.conn, err = f.writer(key)
 	}
@@ -222,7 +242,10 @@ func (f *sqliteFile) begin(ctx context.Context, mode txMode, patience time.Durat
 	}
 	t.conn.SetInterrupt(ctx)
 	if err := t.start(state, patience); err != nil {
-		t.end(errors.Is(err, ErrLocked))
+		changed := t.verify() != nil
+		if t.end(errors.Is(err, ErrLocked)); changed {
+			return f.begin(ctx, reading, patience)
+		}
 		return nil, err
 	}
 	return t, nil
@@ -247,12 +270,13 @@ type sqliteTx struct {
 	pool *pool
 	conn *conn
 
-	spoiled bool // a script changed the connection's settings
+	glimpse *glimpse // if it reads the file with no lock
+	spoiled bool     // a script changed the connection's settings
 }
 
 func (t *sqliteTx) start(state fileState, patience time.Duration) error {
 	steps := []string{"BEGIN"}
-	if t.mode != reading {
+	if !t.mode.reads() {
 		if err := t.conn.BusyTimeout(patience); err != nil {
 			return err
 		}
@@ -273,7 +297,7 @@ func (t *sqliteTx) start(state fileState, patience time.Duration) error {
 }
 
 func (t *sqliteTx) schema() (*Schema, error) {
-	if t.mode != reading {
+	if !t.mode.reads() {
 		if err := t.loadCatalog(false); err != nil {
 			return nil, err
 		}
@@ -330,6 +354,16 @@ func (t *sqliteTx) estimateRows(table *Table) (int64, error) {
 
 func (t *sqliteTx) audit(caller) error { return nil }
 
+func (t *sqliteTx) verify() error {
+	if t.glimpse != nil && !t.glimpse.holds() {
+		t.spoiled = true
+		t.file.catalog.Store(nil)
+		t.file.replica.noteConflict()
+		return errChanged
+	}
+	return nil
+}
+
 func (t *sqliteTx) active() bool { return !t.conn.GetAutocommit() }
 
 func (t *sqliteTx) commit() error {
@@ -344,4 +378,5 @@ func (t *sqliteTx) commit() error {
 func (t *sqliteTx) end(intact bool) {
 	t.conn.broken = !intact || t.spoiled
 	t.pool.give(t.conn)
+	t.glimpse.close()
 }

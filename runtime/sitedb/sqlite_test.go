@@ -247,3 +247,25 @@ func TestReadersNeverFailAnImpatientWriter(t *testing.T) {
 		expect(t, db, "SELECT max(n) FROM accounts", "300")
 	}
 }
+
+func TestLargeFileIsReadInPlace(t *testing.T) {
+	path := existingFile(t, "CREATE TABLE t (x); CREATE TABLE filler AS SELECT zeroblob(9000000); INSERT INTO t VALUES (1)")
+	dir := t.TempDir()
+	db := openIn(t, dir, Config{Source: path})
+	expect(t, db, "SELECT x FROM t", "1")
+	outsider(t, path, "UPDATE t SET x = 2")
+	expect(t, db, "SELECT x FROM t", "2")
+	if files, _ := os.ReadDir(dir); len(files) > 0 && canSeeLocks {
+		t.Error("a quiet file was copied to", files)
+	}
+	for _, want := range []error{ErrLocked, nil} { // the second attempt reads a copy
+		err := db.Read(t.Context(), func(*Snapshot) error {
+			outsider(t, path, "UPDATE t SET x = x + 1")
+			return nil
+		})
+		if !errors.Is(err, want) && canSeeLocks {
+			t.Errorf("a read that a commit overlapped gave %v, want %v", err, want)
+		}
+	}
+	expect(t, db, "SELECT x FROM t", "4")
+}

@@ -1,6 +1,7 @@
 package sitedb
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -15,7 +16,9 @@ import (
 type txMode uint8
 
 const (
-	reading txMode = iota
+	reading    txMode = iota
+	inspecting        // reading, by Sojourn itself
+	glancing          // reading, by a caller that discards what it saw if verify fails
 	writing
 	writingUnsynced
 	autocommit // no transaction: a script brings its own
@@ -32,6 +35,8 @@ type transaction interface {
 	schema() (*Schema, error)
 	// audit reports a breach of the policy that could not be seen beforehand.
 	audit(who caller) error
+	// verify fails with ErrLocked if what was read may not have been one state.
+	verify() error
 	// active is false once the database has ended the transaction.
 	active() bool
 	commit() error
@@ -46,6 +51,8 @@ type caller struct {
 	overlay *overlay
 }
 
+func (m txMode) reads() bool { return m < writing }
+
 func (db *DB) caller(a actor) caller { return caller{a, db.overlay.Load()} }
 
 // Tx is a trusted transaction: its SQL is in the database's own dialect, with ?
@@ -58,8 +65,17 @@ type Tx struct {
 	notify  bool
 }
 
-// Inspect runs fn on one snapshot of the database. It never blocks a writer.
+// Inspect runs fn on one snapshot of the database. It holds up no writer, but for a
+// file in rollback mode whose site allows triggers.
 func (db *DB) Inspect(ctx context.Context, fn func(*Tx) error) error {
+	return db.transact(ctx, inspecting, lockPatience, fn)
+}
+
+// glance is Inspect for a short fn that can run twice.
+func (db *DB) glance(ctx context.Context, fn func(*Tx) error) error {
+	if err := db.transact(ctx, glancing, lockPatience, fn); !errors.Is(err, errChanged) {
+		return err
+	}
 	return db.transact(ctx, reading, lockPatience, fn)
 }
 
@@ -99,7 +115,7 @@ func (db *DB) transact(ctx context.Context, mode txMode, patience time.Duration,
 	}()
 	err = fn(tx)
 	tx.open.close()
-	if err == nil {
+	if err = cmp.Or(inner.verify(), err); err == nil {
 		err = inner.commit()
 	}
 	intact = true

@@ -106,7 +106,9 @@ func (db *DB) commitQueue() {
 }
 
 func (db *DB) commitGroup(group []*write) {
-	err := db.transact(context.Background(), writing, lockPatience, func(tx *Tx) error {
+	ctx, cancel := untilAllLeave(group)
+	defer cancel()
+	err := db.transact(ctx, writing, lockPatience, func(tx *Tx) error {
 		tx.Notify()
 		if err := db.ensureRecord(tx); err != nil {
 			return err
@@ -127,7 +129,7 @@ func (db *DB) commitGroup(group []*write) {
 	})
 	switch {
 	case err == nil:
-	case len(group) == 1 || errors.Is(err, ErrLocked):
+	case len(group) == 1 || errors.Is(err, ErrLocked) || ctx.Err() != nil:
 		fail(group, err)
 	default:
 		// One write sank them all, by ON CONFLICT ROLLBACK or a deferred constraint.
@@ -135,6 +137,24 @@ func (db *DB) commitGroup(group []*write) {
 			db.commitGroup([]*write{w})
 		}
 	}
+}
+
+// untilAllLeave returns a context that ends when nobody waits for the group any more.
+func untilAllLeave(group []*write) (context.Context, func()) {
+	if len(group) == 1 {
+		return group[0].ctx, func() {}
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	go func() {
+		for _, w := range group {
+			select {
+			case <-w.ctx.Done():
+			case <-ctx.Done():
+			}
+		}
+		cancel(ErrLocked)
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 func fail(group []*write, err error) {
@@ -210,7 +230,7 @@ func (db *DB) apply(tx *Tx, w *write) error {
 
 // Forget drops the records of writers that will not write again.
 func (db *DB) Forget(ctx context.Context, writers ...string) error {
-	if db.config.readOnly() || len(writers) == 0 {
+	if db.config.readOnly() || db.unborn() || len(writers) == 0 {
 		return nil
 	}
 	return db.UpdateUnsynced(ctx, func(tx *Tx) error {
