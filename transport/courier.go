@@ -73,7 +73,7 @@ func (n *Node) dispatch(ctx context.Context, id directory.ID) {
 
 // rezone sends on the records whose points this host kept and keeps no longer.
 func (n *Node) rezone(before, after *can.Space[roster.Key]) {
-	if !n.listening() {
+	if slices.Equal(before.Kept(n.key), after.Kept(n.key)) {
 		return
 	}
 	for _, r := range n.records.Where(func(r *directory.Record) bool { return r.ID.Kind != directory.Links }) {

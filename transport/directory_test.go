@@ -128,13 +128,13 @@ func TestZonesAreHandedBack(t *testing.T) {
 	f := newFleet(t)
 	zones := func(want string) {
 		t.Helper()
-		got := ""
-		for _, p := range f.nodes["hq"].Peers() {
-			got += fmt.Sprintf("%s=%s%v ", p.Name, p.Zone, p.Neighbours)
-		}
-		if got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
+		f.eventually("the zones are "+want, func() bool {
+			got := ""
+			for _, p := range f.nodes["hq"].Peers() {
+				got += fmt.Sprintf("%s=%s%v ", p.Name, p.Zone, p.Neighbours)
+			}
+			return got == want
+		})
 	}
 	zones("hq=*[] ")
 	a := f.add("a", listens)

@@ -56,7 +56,7 @@ func samples() map[string][]byte {
 		"admission":     wire.Marshal(admission{"no", true, key, id.FleetSecret, entries}),
 		"report":        wire.Marshal([]report{{"shop", "1.2.3", "hq", true}}),
 		"finding":       wire.Marshal(finding{true, []string{"hq"}, 13, records}),
-		entriesService:  wire.Marshal(entries),
+		entriesService:  wire.Marshal(wave{entries, []uint32{shortKey(key)}}),
 		digestService:   wire.Marshal(members.Digest()),
 		offerService:    wire.Marshal(rosterOffer{entries, members.Hashes()}),
 		relayService:    wire.Marshal(key),

@@ -57,7 +57,7 @@ func (n *Node) hello(link uint64) hello {
 // admit returns the member that has key.
 func (n *Node) admit(key roster.Key, credentials []roster.Signed) (*roster.Host, error) {
 	if members := n.fleet.Load(); members.Host(key) == nil {
-		_ = n.learn(members.Vouch(key, credentials), nil) // whether it worked shows below
+		_ = n.learn(members.Vouch(key, credentials), key) // whether it worked shows below
 	}
 	members := n.fleet.Load()
 	switch host := members.Enrolled(key); {

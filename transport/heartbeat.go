@@ -132,10 +132,13 @@ func (l *link) untilTest() time.Duration {
 	default:
 		pace = max(l.node.pace(), l.lastBeat().Pace)
 	}
+	// The end that accepted the link tests it, all its links in one burst, since
+	// waking up costs more than a beat does. The other steps in if that is overdue.
+	due := time.Duration(l.lastHeard.Load()) + pace + pace/4
 	if !l.dialled {
-		pace += pace / 4 // so that the caller's test usually serves both
+		due = (due - pace/8).Truncate(pace)
 	}
-	return time.Duration(l.lastHeard.Load()) + pace - uptime()
+	return due - uptime()
 }
 
 func (l *link) watch() {

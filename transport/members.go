@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 )
@@ -213,10 +214,10 @@ func (n *Node) Leave(ctx context.Context) error {
 	if err := checkDispensable(n.fleet.Load().Roster, n.fleet.Load().self); err != nil {
 		return err
 	}
-	var witness *link
-	if len(n.fleet.Load().Members()) > 1 {
-		var err error
-		if witness, err = n.firstToAnswer(ctx, n.relayCandidates()); err == nil {
+	alone := len(n.fleet.Load().Members()) == 1
+	if !alone {
+		witness, err := n.firstToAnswer(ctx, n.relayCandidates())
+		if err == nil {
 			// Entries of this host that the farewell does not list would be void.
 			err = n.reconcile(ctx, witness)
 		}
@@ -226,11 +227,15 @@ func (n *Node) Leave(ctx context.Context) error {
 		n.handOver(ctx)
 	}
 	farewell := n.fleet.Load().Sign(n.private, n.now(), roster.Entry{Kind: roster.Revoke, Host: n.key})
-	if witness != nil {
-		// The witness answers by cutting the link.
-		if _, err := call[nothing](ctx, witness, entriesService, farewell); err != nil && !errors.Is(err, errCutOff) && !n.Revoked() {
-			return fmt.Errorf("%s did not confirm; run hostd leave again: %w", witness.name, err)
+	var confirmed atomic.Bool
+	each(n.overlayLinks(), func(l *link) {
+		// A host answers by cutting the link.
+		if _, err := call[nothing](ctx, l, entriesService, wave{Entries: farewell}); err == nil || errors.Is(err, errCutOff) {
+			confirmed.Store(true)
 		}
+	})
+	if !alone && !confirmed.Load() && !n.Revoked() {
+		return errors.New("no host confirmed that this one has left; run hostd leave again")
 	}
 	_, err := n.absorb(farewell)
 	return err

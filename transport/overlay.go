@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/sojourn-agents/sojourn/transport/internal/directory"
@@ -19,13 +20,10 @@ func (n *Node) keepLinks(ctx context.Context) {
 			if moved, err := n.correctAddress(); err != nil {
 				n.log.Error("cannot publish this host's address", "error", err)
 			} else if len(moved) > 0 {
-				n.spawn(func(context.Context) { n.flood(moved, nil) })
+				n.spawn(func(context.Context) { n.flood(wave{Entries: moved}) })
 			}
 		}
-		// Every announcement goes to every listening host, so a larger fleet
-		// gathers more changes into one.
-		pause := min(time.Duration(len(n.fleet.Load().Members()))*time.Millisecond, 200*time.Millisecond)
-		if !sleep(ctx, pause) || !await(ctx, n.stirred) {
+		if !sleep(ctx, n.gatherPause()) || !await(ctx, n.stirred) {
 			return
 		}
 	}
@@ -93,8 +91,19 @@ func (n *Node) keepLink(ctx context.Context, name string) {
 // announce publishes this host's links if the fleet has them wrong, as it does
 // when the newest record is one from before a restart.
 func (n *Node) announce(contacts []directory.Contact) {
-	if signed, changed := n.revise(n.own(directory.Links), directory.Content{Links: contacts}); changed {
-		_ = n.store([]directory.Signed{signed}, nil) // its own record is sound
+	signed, changed := n.revise(n.own(directory.Links), directory.Content{Links: contacts})
+	if !changed {
+		return
+	}
+	outside := slices.DeleteFunc(n.overlayLinks(), func(l *link) bool { return n.vouches(n.key, l.name) })
+	_ = n.store([]directory.Signed{signed}, nil) // its own record is sound
+	// A link that enters the overlay has missed some announcements.
+	for _, l := range outside {
+		if n.vouches(n.key, l.name) {
+			for _, r := range n.records.Where(func(r *directory.Record) bool { return r.ID.Kind == directory.Links }) {
+				l.post(r)
+			}
+		}
 	}
 }
 
@@ -102,16 +111,32 @@ func (n *Node) announce(contacts []directory.Contact) {
 func (n *Node) gossip(records []*directory.Record, from *link) {
 	space := n.fleet.Load().space
 	for _, l := range n.overlayLinks() {
+		if from != nil && from.key == l.key {
+			continue
+		}
+		// Links records go to everyone, and the overlay's own links suffice for that.
+		carries := n.vouches(n.key, l.name) || n.vouches(l.key, n.name)
 		for _, r := range records {
-			if (from == nil || from.key != l.key) && r.KeptBy(space, l.key) {
+			if r.KeptBy(space, l.key) && (carries || r.ID.Kind != directory.Links) {
 				l.post(r)
 			}
 		}
 	}
 }
 
-// post sends a record soon. Those that come while one message is on its way
-// share the next.
+// vouches reports whether a host has published a link to another.
+func (n *Node) vouches(host roster.Key, other string) bool {
+	r := n.records.Get(directory.ID{Owner: host, Kind: directory.Links})
+	return r != nil && slices.ContainsFunc(r.Links, func(c directory.Contact) bool { return c.Name == other })
+}
+
+// gatherPause is the least time between messages that go to every listening
+// host. A larger fleet gathers more changes into one.
+func (n *Node) gatherPause() time.Duration {
+	return min(time.Duration(len(n.fleet.Load().Members()))*5*time.Millisecond, 300*time.Millisecond)
+}
+
+// post sends a record now, or with others if the link has just carried some.
 func (l *link) post(r *directory.Record) {
 	l.outboxMu.Lock()
 	defer l.outboxMu.Unlock()
@@ -121,6 +146,7 @@ func (l *link) post(r *directory.Record) {
 			for batch := l.emptyOutbox(); len(batch) > 0; batch = l.emptyOutbox() {
 				// If the link fails, its successor starts with a comparison.
 				_, _ = call[[]directory.Signed](l.ctx, l, compareService, comparison{Records: batch})
+				sleep(l.ctx, l.node.gatherPause())
 			}
 		})
 	}

@@ -2,8 +2,10 @@ package transport
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -41,7 +43,7 @@ func (f *fleet) with(members *roster.Roster) *fleet {
 func (n *Node) amend(draft func(*roster.Roster) ([]roster.Entry, error)) error {
 	signed, err := n.author(draft)
 	if err == nil && len(signed) > 0 {
-		n.flood(signed, nil)
+		n.flood(wave{Entries: signed})
 	}
 	return err
 }
@@ -135,16 +137,37 @@ func (n *Node) correctAddress() ([]roster.Signed, error) {
 	})
 }
 
-// flood gives entries to every directly linked host but the one they came from.
-// Each answers when it has done the same, so that when flood returns in time,
-// every online host has them.
-func (n *Node) flood(entries []roster.Signed, from *link) {
-	links := slices.DeleteFunc(n.directLinks(), func(l *link) bool { return from != nil && l.key == from.key })
+// A wave is new entries on their way through the fleet.
+type wave struct {
+	Entries []roster.Signed
+	Told    []uint32 // hosts that someone upstream is telling, by the start of their keys
+}
+
+// flood passes a wave to the directly linked hosts. Each answers when it has
+// done the same, so that when flood returns in time, every online host has it.
+func (n *Node) flood(w wave) {
+	told := map[uint32]bool{shortKey(n.key): true}
+	for _, key := range w.Told {
+		told[key] = true
+	}
+	links := slices.DeleteFunc(n.directLinks(), func(l *link) bool { return told[shortKey(l.key)] })
+	for _, l := range links {
+		if l.host().Listening() {
+			told[shortKey(l.key)] = true
+		}
+	}
+	w.Told = slices.Collect(maps.Keys(told))
 	done := make(chan struct{})
 	if len(links) == 0 || !n.spawn(func(ctx context.Context) {
 		defer close(done)
 		// Heartbeats compare rosters, which makes up for a failure here.
-		each(links, func(l *link) { _, _ = call[nothing](ctx, l, entriesService, entries) })
+		each(links, func(l *link) {
+			onward := w
+			if !l.host().Listening() {
+				onward.Told = nil // it tells nobody
+			}
+			_, _ = call[nothing](ctx, l, entriesService, onward)
+		})
 	}) {
 		return
 	}
@@ -154,10 +177,12 @@ func (n *Node) flood(entries []roster.Signed, from *link) {
 	}
 }
 
-func (n *Node) serveEntries(ctx context.Context, from *link, entries []roster.Signed) nothing {
-	added, err := n.absorb(entries)
-	if len(added) > 0 {
-		n.flood(added, from)
+func shortKey(key roster.Key) uint32 { return binary.BigEndian.Uint32(key[:]) }
+
+func (n *Node) serveEntries(ctx context.Context, from *link, w wave) nothing {
+	added, err := n.absorb(w.Entries)
+	if len(added) > 0 && n.listening() {
+		n.flood(wave{added, w.Told})
 	}
 	if errors.Is(err, roster.ErrUnknownSigner) {
 		err = n.reconcile(ctx, from)
@@ -169,10 +194,10 @@ func (n *Node) serveEntries(ctx context.Context, from *link, entries []roster.Si
 }
 
 // learn merges entries and passes them on without waiting.
-func (n *Node) learn(entries []roster.Signed, from *link) error {
+func (n *Node) learn(entries []roster.Signed, from roster.Key) error {
 	added, err := n.absorb(entries)
 	if len(added) > 0 {
-		n.spawn(func(context.Context) { n.flood(added, from) })
+		n.spawn(func(context.Context) { n.flood(wave{added, []uint32{shortKey(from)}}) })
 	}
 	return err
 }
@@ -207,7 +232,7 @@ func (n *Node) reconcile(ctx context.Context, l *link) error {
 	if err != nil {
 		return err
 	}
-	return n.learn(missing, l)
+	return n.learn(missing, l.key)
 }
 
 func (n *Node) serveDigest(_ context.Context, _ *link, digest roster.Hash) []roster.Hash {
@@ -218,7 +243,7 @@ func (n *Node) serveDigest(_ context.Context, _ *link, digest roster.Hash) []ros
 }
 
 func (n *Node) serveOffer(_ context.Context, from *link, offer rosterOffer) []roster.Signed {
-	if err := n.learn(offer.Entries, from); err != nil {
+	if err := n.learn(offer.Entries, from.key); err != nil {
 		n.log.Warn("ignored roster entries", "from", from.name, "reason", err)
 	}
 	return n.fleet.Load().Except(offer.Has)

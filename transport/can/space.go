@@ -185,6 +185,17 @@ func (s *Space[H]) Successors(host H) []H {
 	return owners
 }
 
+// Kept returns the zones whose records host keeps.
+func (s *Space[H]) Kept(host H) []Zone {
+	var zones []Zone
+	for i := range s.plots {
+		if slices.Contains(s.plots[i].keepers, host) {
+			zones = append(zones, s.plots[i].Zone)
+		}
+	}
+	return zones
+}
+
 // Keepers returns the hosts that keep the records at p, its owner first.
 func (s *Space[H]) Keepers(p Point) []H {
 	if len(s.plots) == 0 {
