@@ -56,4 +56,12 @@ func (n *Node) heardKnock(packet []byte) {
 	}
 	p.woken.fire()
 	n.knocked.fire()
+	// If the overlay does not bring word of it, the two may be all that is left of the fleet.
+	if n.listening() && host.Listening() {
+		n.spawn(func(ctx context.Context) {
+			if sleep(ctx, startPatience) && !n.isOnline(host.Key) {
+				_, _ = n.connect(ctx, host) // the outcome is recorded
+			}
+		})
+	}
 }

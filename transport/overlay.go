@@ -40,11 +40,18 @@ func (n *Node) tendLinks() (contacts []directory.Contact) {
 		overlay[key] = true
 	}
 	// A ring through the white zones holds the overlay together however many
-	// neighbours are grey.
+	// neighbours are grey. The grey zones on the way are tried one after another,
+	// since a host that has just started takes them all for grey.
+	failedSoFar := true
 	for _, key := range members.space.Successors(n.key) {
-		if overlay[key] = true; n.peer(key).online {
+		p := n.peer(key)
+		if failedSoFar || p.online {
+			overlay[key] = true
+		}
+		if p.online {
 			break
 		}
+		failedSoFar = failedSoFar && p.trouble != nil
 	}
 	for key, p := range n.peers {
 		host := members.Host(key)
