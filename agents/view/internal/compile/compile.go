@@ -82,7 +82,7 @@ func New(sql string, acrossHosts bool, salt string, resolve sqlast.Resolver) (*P
 	}
 
 	stamp := sha256.New()
-	stamp.Write(wire.Marshal([]string{salt, p.SQL}))
+	stamp.Write([]byte(salt))
 	stamp.Write(wire.Marshal(p.Shapes))
 	for _, part := range p.parts {
 		stamp.Write(wire.Marshal(part.join))
