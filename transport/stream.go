@@ -166,11 +166,14 @@ func (s *stream) CloseWrite() error {
 	_ = s.quic.SetWriteDeadline(time.Unix(0, 1))
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
-	if s.interrupted {
+	switch {
+	case s.link != nil && s.link.ctx.Err() != nil:
+		// The writer may have stopped because the link is ending. The peer will hear that.
+	case s.interrupted:
 		// Half a write must not look like the whole.
 		s.quic.SetReliableBoundary()
 		s.quic.CancelWrite(codeClosed)
-	} else {
+	default:
 		_ = s.quic.Close() // fails only if the peer has stopped reading
 	}
 	return nil
