@@ -39,7 +39,7 @@ func (c *conn) offerForeign(schema *Schema, origin func(*Table) *DB) error {
 	}
 	c.forgetStatements()
 	for t := range c.foreign.origins {
-		if err := sqlite3.CreateModule[*foreignTable](c.Conn, t.Name, nil, nil); err != nil {
+		if err := c.setModule(t.Name, nil); err != nil {
 			return err
 		}
 	}
@@ -50,7 +50,7 @@ func (c *conn) offerForeign(schema *Schema, origin func(*Table) *DB) error {
 			continue
 		}
 		c.foreign.origins[t] = from
-		err := sqlite3.CreateModule(c.Conn, t.Name, nil, func(raw *sqlite3.Conn, _, _, _ string, _ ...string) (*foreignTable, error) {
+		err := c.setModule(t.Name, func(raw *sqlite3.Conn, _, _, _ string, _ ...string) (*foreignTable, error) {
 			return &foreignTable{c, t, from}, raw.DeclareVTab("CREATE TABLE t (" + declareColumns(t.Columns) + ")")
 		})
 		if err != nil {
@@ -58,6 +58,11 @@ func (c *conn) offerForeign(schema *Schema, origin func(*Table) *DB) error {
 		}
 	}
 	return nil
+}
+
+// setModule defines a table by its module alone, which writes nothing to the schema.
+func (c *conn) setModule(name string, connect sqlite3.VTabConstructor[*foreignTable]) error {
+	return sqlite3.CreateModule(c.Conn, name, nil, connect) //nolint:staticcheck // its successor needs Go 1.27
 }
 
 var mayNeedRowIDs = regexp.MustCompile(`(?i)\b(or|right|full)\b`)
@@ -203,7 +208,12 @@ type foreignCursor struct {
 	position []int // of each column in row
 	rows     *Rows
 	row      []Value // nil at the end
-	spooled  bool    // row ends with a rowid
+	buffer   []Value
+	spooled  bool // row ends with a rowid
+
+	// The last search of the spool, if it took every argument as it came.
+	lastPlan, lastSQL string
+	lastArgs          []Value
 }
 
 // fail keeps an error whole, since SQLite passes on only its text.
@@ -216,6 +226,10 @@ func (c *foreignCursor) fail(err error) error {
 
 func (c *foreignCursor) Filter(_ int, plan string, args ...sqlite3.Value) (err error) {
 	_ = c.Close()
+	if c.repeats(plan, args) {
+		return c.start(c.conn.foreign.snapshot.spool.conn.query(c.lastSQL, c.lastArgs, nil))
+	}
+	c.lastPlan = ""
 	request, possible, err := c.request(plan, args)
 	if c.row = nil; err != nil || !possible {
 		return c.fail(err)
@@ -230,15 +244,40 @@ func (c *foreignCursor) Filter(_ int, plan string, args ...sqlite3.Value) (err e
 	if c.spooled, err = spool.wanted(source, request, plan, indexed, foreign.hints); err != nil {
 		return c.fail(err)
 	}
-	if c.spooled {
-		c.rows, err = spool.scan(source, request, plan, foreign.hints)
-	} else {
-		c.rows, err = source.scan(request, foreign.hints)
+	if !c.spooled {
+		return c.start(source.scan(request, foreign.hints))
 	}
+	if c.lastSQL, c.lastArgs, err = spool.search(source, request, plan, foreign.hints); err != nil {
+		return c.fail(err)
+	}
+	if len(c.lastArgs) == len(args) && !strings.Contains(plan, "IN") {
+		c.lastPlan = plan
+	}
+	return c.start(spool.conn.query(c.lastSQL, c.lastArgs, nil))
+}
+
+// repeats reports whether a search is the last one with other values of the same
+// kinds, as in the inner loop of a join, and takes those values.
+func (c *foreignCursor) repeats(plan string, args []sqlite3.Value) bool {
+	if plan != c.lastPlan {
+		return false
+	}
+	for i, arg := range args {
+		v := ArgValue(arg)
+		if v.kind != c.lastArgs[i].kind {
+			return false
+		}
+		c.lastArgs[i] = v
+	}
+	return true
+}
+
+func (c *foreignCursor) start(rows *Rows, err error) error {
 	if err != nil {
 		return c.fail(err)
 	}
-	c.rows.quiet = true
+	rows.quiet, rows.row = true, c.buffer
+	c.rows = rows
 	return c.Next()
 }
 
@@ -286,6 +325,7 @@ func inList(list sqlite3.Value) (values []Value, err error) {
 func (c *foreignCursor) Next() error {
 	if c.row = nil; c.rows.Next() {
 		c.row = c.rows.Row()
+		c.buffer = c.row
 	}
 	return c.fail(c.rows.Err())
 }

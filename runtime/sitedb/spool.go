@@ -58,13 +58,14 @@ func (s *spool) wanted(source *Snapshot, r scanRequest, plan string, indexed boo
 	return hints.rowIDs || use.searches > use.budget, nil
 }
 
-// scan searches the copy of a table, making it if need be. Each row ends with its rowid.
-func (s *spool) scan(source *Snapshot, r scanRequest, plan string, hints *scanHints) (*Rows, error) {
+// search returns a query on the copy of a table, which it makes if need be. Each
+// row ends with its rowid.
+func (s *spool) search(source *Snapshot, r scanRequest, plan string, hints *scanHints) (sql string, args []Value, err error) {
 	key := spoolKey{hints, r.table, fmt.Sprint(r.columns)}
 	if s.tables[key] == "" {
 		name := fmt.Sprint("copy", len(s.tables))
 		if err := s.fill(name, source, r, hints); err != nil {
-			return nil, err
+			return "", nil, err
 		}
 		s.tables[key] = name
 	}
@@ -74,11 +75,11 @@ func (s *spool) scan(source *Snapshot, r scanRequest, plan string, hints *scanHi
 		best := r.conditions[max(0, slices.IndexFunc(r.conditions, func(c condition) bool { return c.op == "=" }))].column
 		err := s.conn.do(fmt.Sprintf("CREATE INDEX IF NOT EXISTS %s_%d ON %[1]s (%[3]s COLLATE BINARY)", name, best, QuoteName(r.table.Columns[best].Name)))
 		if err != nil {
-			return nil, err
+			return "", nil, err
 		}
 	}
 	conditions, args := r.sqlite()
-	return s.conn.query(r.selectSQL(name, conditions, spoolRowID), args, nil)
+	return r.selectSQL(name, conditions, spoolRowID), args, nil
 }
 
 const spoolRowID = ownPrefix + "row"
