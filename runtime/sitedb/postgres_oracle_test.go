@@ -110,7 +110,10 @@ func (m *queryMaker) aggregate() string {
 func (m *queryMaker) query() (string, bool) {
 	m.args = nil
 	from := m.pick("t|t|t AS x|(SELECT id, i, big, b, r, f, wild, n, s, loose, c, d, ts, u, span, CAST('here' AS TEXT) AS _host FROM t) AS t")
-	switch m.IntN(8) {
+	switch m.IntN(9) {
+	case 8:
+		return fmt.Sprintf("SELECT y.%s, x._host, sum(x.i * y.n), count(y.%s) AS i, max(y.%s) FROM (SELECT i, s, id AS n, CAST(%s AS TEXT) AS _host FROM t) x %s WHERE %s GROUP BY 1, _host ORDER BY (i) COLLATE BINARY",
+			m.column(), m.column(), m.column(), m.constant(0), m.pick("JOIN t y ON x.n = y.i|LEFT JOIN t AS y ON y.id = x.i AND y.b|, t y|JOIN t y ON y.c = x.s JOIN t z ON z.id = y.id"), m.condition("y.")), false
 	case 0:
 		return fmt.Sprintf("SELECT id, %s FROM %s WHERE %s AND %s", m.column(), from, m.condition(""), m.condition("")), false
 	case 1:
@@ -118,7 +121,7 @@ func (m *queryMaker) query() (string, bool) {
 			m.pick("| DESC| NULLS LAST| DESC NULLS FIRST"), m.pick("3|5 OFFSET 2|2, 4|0")), true
 	case 2:
 		a, b := m.column(), m.column()
-		return fmt.Sprintf("SELECT count(*), total(x.id), total(y.id) FROM t x %s JOIN t y ON %s AND %s WHERE %s", m.pick("|LEFT|RIGHT|FULL|CROSS"),
+		return fmt.Sprintf("SELECT count(*), total(x.id), total(y.id + %s) FROM t x %s JOIN t y ON %s AND %s WHERE %s", m.pick("0|length(y.s)"), m.pick("|LEFT|RIGHT|FULL|CROSS"),
 			m.pick(fmt.Sprintf("x.%s = y.%[1]s|x.%[1]s = y.%s|x.i = y.id|x.%[1]s < y.%[2]s|(x.i = y.id OR x.big = y.i)", a, b)), m.condition("y."), m.condition("x.")), false
 	case 3:
 		a := m.column()
@@ -194,7 +197,7 @@ func TestPostgresAnswersAsSQLiteDoes(t *testing.T) {
 			}
 		}
 	}
-	if grouped < queries/4 {
+	if grouped < queries/3 {
 		t.Errorf("the server aggregated only %d of %d queries", grouped, queries)
 	}
 }

@@ -48,7 +48,7 @@ func constantsOf(values []Value) []sqltext.Constant {
 	return constants
 }
 
-// divide shares a query between the server and SQLite, if it reads one table.
+// divide shares a query between the server and SQLite, if it can.
 func (s *Snapshot) divide(tx *postgresTx, sql string, args []Value, partials string) *sqltext.Division {
 	return sqltext.Divide(sql, constantsOf(args), sqltext.Site{
 		Partials: "temp." + partials,
@@ -75,9 +75,12 @@ func (c *conn) isScalar(function string) bool {
 // finishGrouped has the server aggregate, and returns the answer made from that.
 // It returns nil if the server met something that SQLite treats differently.
 func (s *Snapshot) finishGrouped(tx *postgresTx, d *sqltext.Division, partials string, args []Value) (*Rows, error) {
-	columns := slices.Clone(tx.catalog.schema.Table(d.Table).Columns)
-	for _, name := range d.Partials {
-		columns = append(columns, Column{Name: name})
+	columns := make([]Column, len(d.Outputs))
+	for i, output := range d.Outputs {
+		if output.Table != "" {
+			columns[i] = *tx.catalog.schema.Table(output.Table).Column(output.Column)
+		}
+		columns[i].Name = output.Name
 	}
 	if s.TempTable(partials, columns, slices.Values([][]Value{})) != nil {
 		return nil, nil
@@ -87,7 +90,7 @@ func (s *Snapshot) finishGrouped(tx *postgresTx, d *sqltext.Division, partials s
 	}
 	groups, err := tx.query(d.Grouped, nil)
 	if err == nil {
-		err = s.conn.insert("temp."+partials, slices.Concat(d.Keys, d.Partials), groups.all(), nil)
+		err = s.conn.insert("temp."+partials, columnNames(columns), groups.all(), nil)
 		err = cmp.Or(groups.Close(), err)
 	}
 	if errors.Is(err, ErrLocked) || s.ctx.Err() != nil {

@@ -260,7 +260,7 @@ func (s *Snapshot) Query(sql string, args ...Value) (*Rows, error) {
 func (s *Snapshot) Schema() (*Schema, error) { return s.schema, nil }
 
 // Postgres reports whether the site's own tables are in PostgreSQL, which does the
-// filtering and grouping of a SELECT on one table faster than its caller could.
+// filtering, joining and grouping of an aggregate faster than its caller could.
 func (s *Snapshot) Postgres() bool { return s.db.Postgres() }
 
 // TempTable gives the snapshot a table of its own.

@@ -130,7 +130,7 @@ func (c *compiler) finish(f *fragment) {
 	f.statement = render(f.query, withHost)
 	shown := f.query
 	if f.folds != nil {
-		if shown = f.asAggregate(); f.groupable && len(shown.From) == 1 {
+		if shown = f.asAggregate(); f.groupable {
 			f.grouped = render(shown, withHost).sql
 		}
 	}

@@ -24,38 +24,40 @@ type Site struct {
 	Partials string                   // the quoted name of the table that will hold Grouped's rows
 }
 
-// Division shares a SELECT on one table between PostgreSQL and SQLite.
+// Division shares a SELECT between PostgreSQL and SQLite.
 type Division struct {
-	Table string
-
-	// The statement gives the same answer from just the rows that pass Filters and
-	// come first by Top (ORDER BY and LIMIT). Either may be empty.
+	// A statement on one table gives the same answer from just the rows that pass
+	// Filters and come first by Top (ORDER BY and LIMIT). Either may be empty.
 	Filters []string
 	Top     string
 
-	// If Grouped is not empty, it is a PostgreSQL query for the columns Keys and then
-	// Partials. With those rows in Site.Partials, which also has the table's other
-	// columns, Finish gives the answer. It takes the first Params parameters.
-	Grouped        string
-	Keys, Partials []string
-	Finish         string
-	Params         int
+	// If Grouped is not empty, it is a PostgreSQL query whose columns are Outputs. With
+	// its rows in Site.Partials, Finish gives the answer from the first Params parameters.
+	Grouped string
+	Outputs []Output
+	Finish  string
+	Params  int
 }
 
-// Divide returns nil unless sql, which SQLite has accepted, reads one table once.
+// Output is a column of a table, or if Table is empty, a partial aggregate.
+type Output struct{ Name, Table, Column string }
+
+// Divide returns nil unless sql, which SQLite has accepted, is one SELECT on the
+// site's tables with no subquery.
 func Divide(sql string, params []Constant, site Site) *Division {
 	statement, _ := parser.ParseStatement(sql)
 	query := soleQuery(statement)
 	if query == nil {
 		return nil
 	}
-	d := &divider{sql: sql, site: site, query: query, scope: scope{params: params}}
-	if !d.findTable() {
+	d := &divider{sql: sql, site: site, query: query, scope: scope{params: params}, touched: map[int]bool{}}
+	from := d.enter(query, site)
+	if from == "" {
 		return nil
 	}
-	whole := true
+	whole := len(query.From) == 1
 	for _, e := range conjuncts(query.Where) {
-		if c := d.condition(e); c != "" {
+		if c := d.condition(e); c != "" && len(query.From) == 1 {
 			d.Filters = append(d.Filters, c)
 		} else {
 			whole = false
@@ -66,9 +68,8 @@ func Divide(sql string, params []Constant, site Site) *Division {
 	switch rewritable := d.rewrite(); {
 	case !rewritable:
 	case d.aggregates || len(query.GroupBy) > 0 || query.Distinct == ast.DistinctDistinct:
-		d.finish(statement)
+		d.finish(statement, from)
 	case whole:
-		d.mayFail = false
 		d.Top = d.top()
 	}
 	return &d.Division
@@ -81,89 +82,19 @@ type divider struct {
 	site  Site
 	query *ast.SelectQuery
 
-	table   *Table
-	ref     *ast.TableRef
-	wrapper *ast.SelectQuery // a subquery around the table that adds constant columns
+	aggregates, starred bool
 
-	aggregates bool
-	starred    bool
-	keys       []*Column
-	partials   []string
-	filters    []string
-	edits      []edit
+	outputs []string     // the SQL of each of Outputs
+	keys    []string     // the positions of those that are columns
+	touched map[int]bool // the sources that the expression last visited reads
+	filters []string
+	edits   []edit
 }
 
 type edit struct {
 	start, end int
 	text       string
-}
-
-func soleQuery(statement ast.Stmt) *ast.SelectQuery {
-	s, ok := statement.(*ast.SelectStmt)
-	if !ok || s.With != nil || len(s.Cores) != 1 {
-		return nil
-	}
-	query, ok := s.Cores[0].(*ast.SelectQuery)
-	if !ok || len(query.From) != 1 {
-		return nil
-	}
-	return query
-}
-
-func (d *divider) findTable() bool {
-	d.ref = d.query.From[0]
-	inner := d.ref.Select
-	alone := true
-	ast.Walk(d.query, func(n ast.Node) bool {
-		switch n := n.(type) {
-		case *ast.SelectStmt:
-			alone = alone && n == inner
-		case *ast.InExpr:
-			alone = alone && n.Table == nil
-		}
-		return alone
-	})
-	if inner != nil {
-		w := soleQuery(inner)
-		if w == nil || w.Where != nil || w.GroupBy != nil || w.Having != nil || w.Limit != nil || w.Distinct == ast.DistinctDistinct {
-			return false
-		}
-		d.wrapper, d.ref = w, w.From[0]
-	}
-	if !alone || d.ref.Name == nil || d.ref.HasArgs {
-		return false
-	}
-	d.Table = d.ref.Name.Name.Name
-	if d.table = d.site.Table(d.Table); d.table == nil {
-		return false
-	}
-	d.columns = map[string]*Column{}
-	for i, c := range d.table.Columns {
-		d.columns[fold(c.Name)] = &d.table.Columns[i]
-	}
-	return d.wrapper == nil || d.seeThroughWrapper()
-}
-
-func (d *divider) seeThroughWrapper() bool {
-	visible := map[string]*Column{}
-	for _, result := range d.wrapper.Columns {
-		name, c := nameOf(result.Expr), d.columns[nameOf(result.Expr)]
-		if result.Alias != nil {
-			name = fold(result.Alias.Name)
-		}
-		e := result.Expr
-		if cast, ok := e.(*ast.CastExpr); ok {
-			e = cast.X
-		}
-		_, literal := e.(*ast.Literal)
-		_, param := e.(*ast.BindParam)
-		if _, repeated := visible[name]; repeated || c == nil && !literal && !param {
-			return false
-		}
-		visible[name] = c
-	}
-	d.columns = visible
-	return true
+	param      int // the parameter that text uses, if any
 }
 
 func conjuncts(e ast.Expr) []ast.Expr {
@@ -188,8 +119,8 @@ func (d *divider) rewrite() bool {
 		if c := d.condition(e); c != "" {
 			d.filters = append(d.filters, c)
 			d.replace(e, "1")
-		} else {
-			rest = append(rest, e)
+		} else if clear(d.touched); !d.visitAll(e) || len(d.touched) > 1 {
+			return false // the server would have to join every row with every other
 		}
 	}
 	for _, result := range d.query.Columns {
@@ -200,11 +131,21 @@ func (d *divider) rewrite() bool {
 		rest = append(rest, d.query.Having)
 	}
 	for _, term := range d.query.OrderBy {
-		if d.resultNamed(term.Expr) == nil {
+		if d.resultNamed(undressed(term.Expr)) == nil {
 			rest = append(rest, term.Expr)
 		}
 	}
 	return d.visitAll(rest...)
+}
+
+func undressed(e ast.Expr) ast.Expr {
+	switch e := e.(type) {
+	case *ast.ParenExpr:
+		return undressed(e.X)
+	case *ast.CollateExpr:
+		return undressed(e.X)
+	}
+	return e
 }
 
 // resultNamed returns the result that a term of ORDER BY names, if it does.
@@ -234,12 +175,7 @@ func (d *divider) visitAll(list ...ast.Expr) bool {
 			case *ast.FuncCall:
 				ok = ok && d.visitCall(n)
 			case *ast.Ident, *ast.QualifiedRef:
-				name := nameOf(n)
-				if c := d.columns[name]; c == nil {
-					ok = ok && name != "rowid" && name != "oid" && name != "_rowid_"
-				} else if !slices.Contains(d.keys, c) {
-					d.keys = append(d.keys, c)
-				}
+				ok = ok && d.visitName(n)
 			default:
 				return true
 			}
@@ -247,6 +183,24 @@ func (d *divider) visitAll(list ...ast.Expr) bool {
 		})
 	}
 	return ok
+}
+
+func (d *divider) visitName(n ast.Node) bool {
+	switch m := d.resolve(n); {
+	case m.column != nil:
+		d.touched[m.source] = true
+		d.replace(n, d.key(m))
+	case m.constant != nil:
+		e := edit{start: n.Pos(), end: n.End(), text: d.sql[m.constant.X.Pos():m.constant.X.End()]}
+		if param, ok := m.constant.X.(*ast.BindParam); ok {
+			e.text, e.param = "?"+strconv.Itoa(param.Number), param.Number
+		}
+		e.text = fmt.Sprintf("CAST(%s AS %s)", e.text, m.constant.Type.Raw)
+		d.edits = append(d.edits, e)
+	default:
+		return !slices.Contains([]string{"rowid", "oid", "_rowid_"}, nameOf(n))
+	}
+	return true
 }
 
 func (d *divider) visitCall(call *ast.FuncCall) bool {
@@ -340,56 +294,55 @@ func (d *divider) splitAggregate(name string, call *ast.FuncCall) string {
 
 // partial has the server compute sql for each group, and names the result.
 func (d *divider) partial(sql string) string {
-	i := slices.Index(d.partials, sql)
+	i := slices.Index(d.outputs, sql)
 	if i < 0 {
-		i = len(d.partials)
-		d.partials = append(d.partials, sql)
-		d.Partials = append(d.Partials, "_partial_"+strconv.Itoa(i)+"_")
+		i = len(d.outputs)
+		d.outputs, d.Outputs = append(d.outputs, sql), append(d.Outputs, Output{Name: fmt.Sprintf("_output_%d_", i)})
 	}
-	return d.Partials[i]
+	return d.Outputs[i].Name
+}
+
+// key has the server group by a column, and names the result.
+func (d *divider) key(m meaning) string {
+	sql := m.column.Native
+	switch m.column.Type { // equality of these may be looser than that of their text, or missing
+	case Unordered:
+		sql += ` COLLATE "C"`
+	case Other:
+		sql = fmt.Sprintf(`CASE WHEN %[1]s::text IS NOT NULL THEN format('%%s', %[1]s) END COLLATE "C"`, sql)
+	}
+	known := len(d.outputs)
+	name := d.partial(sql)
+	if len(d.outputs) > known {
+		d.keys = append(d.keys, strconv.Itoa(known+1))
+		d.Outputs[known].Table, d.Outputs[known].Column = m.table, m.column.Name
+	}
+	return name
 }
 
 func (d *divider) replace(n ast.Node, text string) {
-	d.edits = append(d.edits, edit{n.Pos(), n.End(), " " + text + " "})
+	d.edits = append(d.edits, edit{start: n.Pos(), end: n.End(), text: text})
 }
 
-func (d *divider) finish(statement ast.Stmt) {
-	if d.starred || len(d.keys)+len(d.partials) == 0 {
+func (d *divider) finish(statement ast.Stmt, from string) {
+	if d.starred || len(d.outputs) == 0 {
 		return
 	}
-	var outputs, positions []string
-	for i, c := range d.keys {
-		sql := c.Native
-		switch c.Type { // equality of these may be looser than that of their text, or missing
-		case Unordered:
-			sql += ` COLLATE "C"`
-		case Other:
-			sql = fmt.Sprintf(`CASE WHEN %[1]s::text IS NOT NULL THEN format('%%s', %[1]s) END COLLATE "C"`, sql)
-		}
-		outputs, positions, d.Keys = append(outputs, sql), append(positions, strconv.Itoa(i+1)), append(d.Keys, c.Name)
-	}
-	d.Grouped = "SELECT " + strings.Join(append(outputs, d.partials...), ", ") + " FROM " + d.table.Native
+	d.Grouped = "SELECT " + strings.Join(d.outputs, ", ") + " FROM " + from
 	if len(d.filters) > 0 {
 		d.Grouped += " WHERE " + strings.Join(d.filters, " AND ")
 	}
-	if len(positions) > 0 {
-		d.Grouped += " GROUP BY " + strings.Join(positions, ", ")
+	if len(d.keys) > 0 {
+		d.Grouped += " GROUP BY " + strings.Join(d.keys, ", ")
 	} else {
 		d.Grouped += " HAVING count(*) > 0"
 	}
 
-	source := d.site.Partials
-	if d.ref.Alias == nil {
-		source += " AS " + d.ref.Name.Name.Raw
-	}
-	d.replace(d.ref.Name, source)
-	if d.wrapper != nil && len(d.Partials) > 0 {
-		end := d.wrapper.Columns[len(d.wrapper.Columns)-1].End()
-		d.edits = append(d.edits, edit{end, end, ", " + strings.Join(d.Partials, ", ") + " "})
-	}
+	tables := d.query.From
+	d.edits = append(d.edits, edit{start: tables[0].Pos(), end: tables[len(tables)-1].End(), text: d.site.Partials})
 	ast.Walk(statement, func(n ast.Node) bool {
 		if param, ok := n.(*ast.BindParam); ok { // those that stay keep their numbers
-			d.edits = append(d.edits, edit{n.Pos(), n.End(), "?" + strconv.Itoa(param.Number) + " "})
+			d.edits = append(d.edits, edit{n.Pos(), n.End(), "?" + strconv.Itoa(param.Number), param.Number})
 		}
 		return true
 	})
@@ -397,14 +350,10 @@ func (d *divider) finish(statement ast.Stmt) {
 	var out strings.Builder
 	copied := 0
 	for _, e := range d.edits {
-		if e.start < copied {
-			continue
+		if e.start >= copied {
+			out.WriteString(d.sql[copied:e.start] + " " + e.text + " ")
+			copied, d.Params = e.end, max(d.Params, e.param)
 		}
-		if n, err := strconv.Atoi(strings.Trim(e.text, "? ")); e.text[0] == '?' && err == nil {
-			d.Params = max(d.Params, n)
-		}
-		out.WriteString(d.sql[copied:e.start] + e.text)
-		copied = e.end
 	}
 	d.Finish = out.String() + d.sql[copied:]
 }
@@ -435,8 +384,7 @@ func (d *divider) top() string {
 		if result := d.resultNamed(e); result != nil {
 			e = result
 		}
-		// Only a bare name is taken: in parentheses it might be an alias or a column.
-		c := d.columns[nameOf(e)]
+		c := d.resolve(e).column
 		if c == nil || c.Type == Other || c.Type == Unordered || d.starred && e != term.Expr {
 			return ""
 		}

@@ -233,37 +233,9 @@ func spelled(layout, s string) bool {
 	return err == nil && t.Year() > 0 && t.Format(layout) == s
 }
 
-// scope resolves the names and parameters of one statement.
-type scope struct {
-	columns map[string]*Column // by folded name
-	params  []Constant
-	mayFail bool // the statement can be run another way if the server raises an error
-}
-
-func fold(s string) string {
-	b := []byte(s)
-	for i, c := range b {
-		if 'A' <= c && c <= 'Z' {
-			b[i] += 'a' - 'A'
-		}
-	}
-	return string(b)
-}
-
-// nameOf returns the folded name of the column or alias that n is, or "".
-func nameOf(n ast.Node) string {
-	switch n := n.(type) {
-	case *ast.Ident:
-		return fold(n.Name)
-	case *ast.QualifiedRef:
-		return fold(n.Parts[len(n.Parts)-1].Name)
-	}
-	return ""
-}
-
 // value translates an expression. The class is unknown if it cannot.
 func (s *scope) value(e ast.Expr) operand {
-	if c := s.columns[nameOf(e)]; c != nil {
+	if c := s.resolve(e).column; c != nil {
 		return columnOperand(c)
 	}
 	switch e := e.(type) {
