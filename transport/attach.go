@@ -101,11 +101,16 @@ func (n *Node) relayCandidates() []*roster.Host {
 
 // keepAttached finds a relay whenever this host has none.
 func (n *Node) keepAttached(ctx context.Context, tried bell) {
-	var pause backoff
+	defer tried.ring()
+	pause := backoff{limit: maxBackoff}
+	if n.config.Metered {
+		pause.limit = time.Minute
+	}
 	for !n.Revoked() {
-		knocked, began := n.knocked.next(), time.Now()
+		relayUp := n.relayUp.next()
 		if n.relayLink() == nil {
 			if l, err := n.firstToAnswer(ctx, n.relayCandidates()); err == nil {
+				relayUp = n.relayUp.next()
 				_ = n.attach(ctx, l, false) // the link's end is recorded as trouble
 			}
 		}
@@ -114,16 +119,15 @@ func (n *Node) keepAttached(ctx context.Context, tried bell) {
 		current := n.attachment
 		n.mu.Unlock()
 		if current != nil {
-			await(ctx, current.ended)
-			if time.Since(began) > maxBackoff {
+			began := time.Now()
+			if await(ctx, current.ended); time.Since(began) > maxBackoff {
 				pause.last = 0
 			}
 		}
-		if pause.limit = n.pace(); !doze(ctx, pause.next(), knocked) {
+		if !doze(ctx, pause.next(), relayUp) {
 			return
 		}
 	}
-	tried.ring()
 }
 
 // attach registers at the other end of l, unless this host has a relay and need not move.

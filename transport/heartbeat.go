@@ -154,7 +154,11 @@ func (l *link) watch() {
 		}
 		if err := l.test(); err != nil {
 			l.close(codeSilent, err)
+			return
 		}
+		l.node.mu.Lock()
+		l.node.noteCaller(l) // its address may have changed
+		l.node.mu.Unlock()
 	}
 }
 

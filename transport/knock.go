@@ -39,6 +39,17 @@ func (n *Node) knock() {
 	}
 }
 
+// noteCaller remembers where to knock for a dial-out host. The caller holds mu.
+func (n *Node) noteCaller(l *link) {
+	if l.dialled || l.relayed {
+		return
+	}
+	if p, address := n.peer(l.key), l.conn.RemoteAddr().String(); p.CalledFrom != address {
+		p.CalledFrom = address
+		n.unwritten.ring()
+	}
+}
+
 func (n *Node) heardKnock(packet []byte) {
 	host := n.fleet.Load().Named(string(packet[min(len(packet), 1+knockSeal):]))
 	if host == nil || !hmac.Equal(packet, n.knockOf(host.Name)) {
@@ -55,7 +66,7 @@ func (n *Node) heardKnock(packet []byte) {
 		l.suspect()
 	}
 	p.woken.fire()
-	n.knocked.fire()
+	n.relayUp.fire()
 	// If the overlay does not bring word of it, the two may be all that is left of the fleet.
 	if n.listening() && host.Listening() {
 		n.spawn(func(ctx context.Context) {

@@ -99,9 +99,9 @@ func (n *Node) addLink(conn *quic.Conn, host *roster.Host, theirs hello, dialled
 		}
 	}
 	p.links = append(p.links, l)
-	if !dialled && !relayed && !host.Listening() {
-		p.CalledFrom = conn.RemoteAddr().String()
-		n.unwritten.ring()
+	n.noteCaller(l)
+	if host.Listening() {
+		n.relayUp.fire()
 	}
 	p.wake()
 	n.linkCount.Add(1)

@@ -79,7 +79,7 @@ type Node struct {
 	stirred   bell   // anything that decides which links are needed
 	unwritten bell   // anything in the directory file
 	curious   bell   // someone has asked who is online
-	knocked   signal
+	relayUp   signal // a listening host has been heard from
 
 	mu         sync.Mutex
 	handlers   map[string]func(context.Context, Stream)

@@ -197,7 +197,7 @@ func (n *Node) revise(id directory.ID, content directory.Content) (signed direct
 	case held == nil && content.Equal(directory.Content{}):
 		return signed, false
 	case held == nil:
-	case held.Content.Equal(content):
+	case held.Equal(content):
 		return held.Signed, false
 	default:
 		version = max(version, held.Version+1)
