@@ -113,6 +113,9 @@ func (c *compiler) plan(s *sqlast.Select, use usage) {
 
 func (c *compiler) planSubquery(e *sqlast.Expr) {
 	s := e.Select
+	if e.Op == sqlast.Exists && s.Simple() {
+		s.Distinct = false // SQLite ignores it here, even under an OFFSET
+	}
 	if e.Op != sqlast.In && c.uses(TopK) && s.Limit == nil && s.Simple() && !s.Aggregate && selfContained(s) {
 		s.Limit = sqlast.Raw("1") // no more is read
 	}

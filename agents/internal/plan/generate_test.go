@@ -50,7 +50,7 @@ func newWorld(d dice) *world {
 				t.holders = append(t.holders, generatedHosts[at])
 			}
 		}
-		if len(t.holders) > 1 && d.chance(10) {
+		if len(t.holders) > 1 && d.chance(20) {
 			t.untyped = t.holders[1]
 		}
 		t.columns, t.types = []string{"k", "a", d.of("b", "c"), fmt.Sprint("x", i)}, []string{"INTEGER"}

@@ -109,6 +109,7 @@ func TestCorners(t *testing.T) {
 		`WITH RECURSIVE chain(id) AS (VALUES (1) UNION SELECT customer FROM orders JOIN chain USING (id)) SELECT count(*) FROM chain`,
 		`SELECT (SELECT count(o.id) FROM customers) FROM orders o`,
 		`SELECT count(*) < 3000 AND count(*) > 0 FROM orders WHERE random() % 2 + 0 * id = 0`,
+		`SELECT EXISTS (SELECT DISTINCT product FROM orders LIMIT 1 OFFSET 20), count(DISTINCT 1) FROM orders WHERE id < 0`,
 		`SELECT rowid, * FROM orders ORDER BY total, id LIMIT 3`,
 	} {
 		f.agree(o, sql)
@@ -163,6 +164,30 @@ func TestCopies(t *testing.T) {
 	if err != nil || len(tasks) != 1 || !slices.Equal(tasks[0].Hosts, []string{"hq", "s1", "s3"}) || !slices.Equal(tasks[0].Copies, []string{"products"}) {
 		t.Errorf("tasks %+v, %v", tasks, err)
 	}
+}
+
+func TestSiteWithOtherTypes(t *testing.T) {
+	f, o := shops(t)
+	f.exec("s2", `ALTER TABLE orders RENAME TO old;
+		CREATE TABLE orders (id INTEGER PRIMARY KEY, customer TEXT, product INTEGER, total TEXT, day TEXT COLLATE NOCASE, doc TEXT);
+		INSERT INTO orders SELECT * FROM old`)
+	f.agree(o, `SELECT customer, sum(total) FROM orders WHERE total > 9 AND product = ? AND customer < 20 GROUP BY 1`, sitedb.Int(3))
+	f.agree(o, `SELECT name, total FROM orders o JOIN customers c ON c.id + 1000 = o.id WHERE region = 'r1'`)
+
+	// Only the rows that pass the conditions on well-typed columns are copied.
+	p, err := New(Request{SQL: `SELECT _host, total FROM orders WHERE id = ? AND total > 0 AND _host = 's2'`, Params: []sitedb.Value{sitedb.Int(1500)}}, f.resolve)
+	must(t, err)
+	tasks, err := p.Next(t.Context(), nil)
+	must(t, err)
+	must(t, f.sites["s2"].Read(t.Context(), func(s *sitedb.Snapshot) error {
+		_, err := Run(t.Context(), s, "s2", tasks[0].Work, io.Discard)
+		must(t, err)
+		copied, err := s.Query(`SELECT count(*) FROM _declared1`)
+		if err == nil && (!copied.Next() || copied.Row()[0].Int() != 1) {
+			t.Errorf("copied %v rows", copied.Row())
+		}
+		return err
+	}))
 }
 
 func TestSuppliedTable(t *testing.T) {

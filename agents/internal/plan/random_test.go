@@ -33,7 +33,13 @@ func checkWorlds(t *testing.T, first, count uint64) {
 			const digits = 9
 			// Ties, and values that are equal but not the same, leave SQL a choice. It
 			// shows when the oracle itself answers otherwise with its rows in another order.
-			isOpen := func() bool {
+			isOpen := func(got answer) bool {
+				caseless := func(a answer) []string {
+					return slices.Sorted(strings.SplitSeq(strings.ToLower(strings.Join(a.lines(false, digits), "\n")), "\n"))
+				}
+				if script := w.script(rand.New(rand.NewPCG(0, 0))); strings.Contains(script+sql, "NOCASE") && !ordered && slices.Equal(caseless(got), caseless(want)) {
+					return true // which of 'a' and 'A' stands for both can depend on the order of joining
+				}
 				for i := range uint64(60) {
 					must(t, o.Exec(w.script(rand.New(rand.NewPCG(i, 1)))))
 					if again, _ := o.ask(oracleSQL, params...); !slices.Equal(again.lines(ordered, digits), want.lines(ordered, digits)) {
@@ -54,7 +60,7 @@ func checkWorlds(t *testing.T, first, count uint64) {
 					problem = fmt.Sprintf("columns %q, want %q", got.columns, want.columns)
 				case slices.Equal(got.lines(ordered, digits), want.lines(ordered, digits)):
 					compared, nonEmpty, severalRounds = compared+1, nonEmpty+min(len(got.rows), 1), severalRounds+min(got.rounds/2, 1)
-				case !isOpen():
+				case !isOpen(got):
 					problem = fmt.Sprintf(" got %.400s\nwant %.400s", fmt.Sprint(got.lines(ordered, 0)), fmt.Sprint(want.lines(ordered, 0)))
 				}
 				if problem != "" {

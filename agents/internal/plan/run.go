@@ -8,12 +8,9 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sojourn-agents/sojourn/agents/internal/batch"
-	"github.com/sojourn-agents/sojourn/agents/internal/sqlast"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
@@ -116,7 +113,7 @@ func Run(ctx context.Context, snapshot *sitedb.Snapshot, host string, encoded []
 	if err != nil {
 		return 0, err
 	}
-	site := &site{Snapshot: snapshot}
+	site := &site{Snapshot: snapshot, sent: task.Sent}
 	for _, table := range task.Sent {
 		if err := site.receive(table); err != nil {
 			return 0, err
@@ -140,6 +137,7 @@ func Run(ctx context.Context, snapshot *sitedb.Snapshot, host string, encoded []
 
 type site struct {
 	*sitedb.Snapshot
+	sent   []sentTable
 	recast int // tables copied so far to give them their declared types
 }
 
@@ -167,68 +165,6 @@ func (s *site) receive(table sentTable) error {
 		return err
 	}
 	return s.load(table.Name, table.Columns, table.Lookup, r)
-}
-
-// conform returns sub's SQL, made to see this site's tables as they are declared.
-func (s *site) conform(sub subquery) (string, error) {
-	schema, err := s.Schema()
-	if err != nil {
-		return "", err
-	}
-	sql := sub.SQL
-	for _, r := range sub.Reads {
-		if s.IsTemp(r.Table) {
-			continue // the caller has supplied it
-		}
-		table := schema.Table(r.Table)
-		if table == nil {
-			return "", fmt.Errorf("%w the table %s", ErrLacks, r.Table)
-		}
-		alike := true
-		for _, declared := range r.Columns {
-			actual := table.Column(declared.Name)
-			if actual == nil {
-				return "", fmt.Errorf("%w the column %s.%s", ErrLacks, r.Table, declared.Name)
-			}
-			alike = alike && declared.behavesLike(columnOf(*actual))
-		}
-		if r.RowID != "" && !table.RowID {
-			return "", fmt.Errorf("%s has no rowid at this site; use its primary key", r.Table)
-		}
-		if alike {
-			continue
-		}
-		copyName, err := s.copyAsDeclared(r)
-		if err != nil {
-			return "", err
-		}
-		shadow := "WITH " + sqlast.Quote(r.Table) + " AS NOT MATERIALIZED (SELECT * FROM " + copyName + ")"
-		if rest, has := strings.CutPrefix(sql, "WITH "); has {
-			sql = shadow + ", " + rest
-		} else {
-			sql = shadow + " " + sql
-		}
-	}
-	return sql, nil
-}
-
-func (s *site) copyAsDeclared(r read) (name string, err error) {
-	columns := slices.Clip(r.Columns)
-	if r.RowID != "" {
-		columns = append(columns, column{Name: r.RowID, Affinity: sitedb.AffinityInteger})
-	}
-	var names []string
-	for _, c := range columns {
-		names = append(names, sqlast.Quote(c.Name))
-	}
-	rows, err := s.Query("SELECT " + strings.Join(names, ", ") + " FROM " + sqlast.Quote(r.Table))
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = rows.Close() }()
-	s.recast++
-	name = "_declared" + strconv.Itoa(s.recast)
-	return name, s.load(name, columns, sitedb.Lookup{}, rows)
 }
 
 func (s *site) answer(sub subquery, to io.Writer) (int64, error) {
