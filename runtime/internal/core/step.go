@@ -1,0 +1,397 @@
+package core
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/vm"
+)
+
+const (
+	// sliceFuel is about a millisecond of Lua.
+	sliceFuel = 100_000
+	// A step that has not touched the store commits this often, or when it has gathered this much.
+	commitEvery  = time.Second
+	commitAtSize = 1 << 20
+	// inlineSnapshot is the most that the journal and a channel carry; more becomes a blob.
+	inlineSnapshot = 48 << 10
+	blobSaltSize   = 8
+)
+
+// Step runs one agent from a wait to the next and gathers its effects, which
+// the host then commits together or drops. Its methods are for Lua functions.
+type Step struct {
+	host    *Host
+	agent   *agent
+	record  record // the agent's, as this step leaves it; maps and slices are shared and must not change
+	from    *snapshot
+	machine *vm.Machine
+	call    *vm.Call
+	salt    uint64
+	began   time.Time
+	woken   bool
+
+	pause   atomic.Bool // commit at the next chance
+	dropped atomic.Bool // nothing of it will commit
+	ctx     context.Context
+	cancel  context.CancelFunc
+
+	txn      *storeTxn
+	hadLease bool
+	events   []Event
+	deeds    []deed
+	size     int // of what it stores, mails and spawns
+	received int // letters taken from the front of the mailbox
+	joined   map[ID]bool
+	spawned  int
+
+	finished bool
+	result   *snapshot // nil if the agent ended
+	codes    []*vm.Code
+}
+
+// deed is something that a step does to another agent. One field is set.
+type deed struct {
+	letter  *letter
+	child   *child
+	request *request
+}
+
+type child struct {
+	id       ID
+	snapshot snapshot
+	codes    []*vm.Code
+}
+
+func (h *Host) startStep(a *agent) {
+	if h.wary {
+		h.startWarily(a)
+	} else {
+		h.runStep(a)
+	}
+}
+
+func (h *Host) runStep(a *agent) {
+	h.endTrip(a)
+	s := &Step{host: h, agent: a, record: a.record, from: a.snapshot, machine: a.machine, salt: h.Machinery.Random()}
+	a.step, a.machine = s, nil
+	if h.journal.Backlog() > maxBacklog {
+		if h.stalled = append(h.stalled, s); len(h.stalled) == 1 {
+			h.soonDurable(h.unstall)
+		}
+		return
+	}
+	h.Machinery.Compute(s.slice)
+}
+
+func (h *Host) unstall() {
+	for _, s := range h.stalled {
+		h.Machinery.Compute(s.slice)
+	}
+	h.stalled = nil
+}
+
+// slice runs the agent for its share of time, outside the mutex.
+func (s *Step) slice() {
+	h := s.host
+	if !s.dropped.Load() && h.ctx.Err() == nil {
+		s.runGuarded()
+	}
+	h.locked(func() { h.settleStep(s) })
+}
+
+func (h *Host) settleStep(s *Step) {
+	switch {
+	case s.dropped.Load():
+		h.dropStep(s)
+	case s.finished:
+		h.finishStep(s)
+	default:
+		h.Machinery.Compute(s.slice)
+	}
+}
+
+func (s *Step) runGuarded() {
+	defer func() {
+		if p := recover(); p != nil {
+			s.host.Log.Error("a function panicked", "agent", s.record.ID, "panic", p, "stack", string(debug.Stack()))
+			s.fail(fmt.Sprint("a function of this host panicked: ", p), "")
+		}
+	}()
+	if err := s.run(); err != nil {
+		s.fail(err.Error(), "")
+	}
+}
+
+func (s *Step) run() error {
+	if !s.woken {
+		s.woken, s.began = true, s.Now()
+		if err := s.restore(); err != nil {
+			return fmt.Errorf("cannot continue on %s: %w", s.host.Name, err)
+		}
+		if runnable, err := s.wake(); err != nil {
+			return err
+		} else if !runnable {
+			return s.save()
+		}
+	}
+	switch s.machine.Run(sliceFuel) {
+	case vm.Done:
+		return s.succeed()
+	case vm.Failed:
+		s.fail(s.machine.Err().Message, s.machine.Err().Traceback)
+	case vm.Returned:
+		s.endAlarm()
+		return s.save()
+	case vm.Waiting:
+		if s.record.Wait.Kind == waitNone {
+			return errors.New("a function of this host waited for nothing")
+		}
+		if err := s.save(); err != nil {
+			s.record.Wait = wait{}
+			s.machine.Raise(err.Error())
+		}
+	case vm.Preempted:
+		if s.dueToCommit() && s.save() != nil {
+			// Too large to stop here. It may run on, unless someone wants it now.
+			s.began = s.Now().Add(commitEvery * 10)
+			s.dropped.CompareAndSwap(false, s.pause.Load())
+		}
+	}
+	return nil
+}
+
+func (s *Step) dueToCommit() bool {
+	if s.pause.Load() {
+		return true
+	}
+	if s.txn != nil {
+		return false
+	}
+	running := s.Now().Sub(s.began)
+	return running >= commitEvery+time.Duration(s.fromSize())*costPerByte || running >= 0 && s.size >= commitAtSize+s.fromSize()
+}
+
+// costPerByte spaces out the commits of a large agent, so that snapshots stay a small part of its time.
+const costPerByte = 100 * time.Nanosecond
+
+func (s *Step) fromSize() int {
+	if s.from == nil {
+		return 0
+	}
+	return s.from.Size
+}
+
+func (s *Step) restore() (err error) {
+	if s.machine == nil {
+		if s.from == nil {
+			s.host.locked(func() {
+				from := s.host.snapshotOf(s.agent)
+				s.from = &from
+			})
+		}
+		if s.machine, err = s.host.restore(s.from); err != nil {
+			return err
+		}
+	}
+	s.machine.Host = s
+	return nil
+}
+
+func (h *Host) restore(from *snapshot) (*vm.Machine, error) {
+	if from == nil {
+		return nil, ErrStopped
+	}
+	data := from.Data
+	if from.Blob != nil {
+		salted, err := h.Blobs.Get(*from.Blob)
+		if err != nil {
+			return nil, err
+		}
+		data = salted[:max(0, len(salted)-blobSaltSize)]
+	}
+	return vm.Restore(h.Library, h.Limits.VM, data, h.code)
+}
+
+// wake gives the waiting call its answer, and reports false if there is none yet.
+func (s *Step) wake() (runnable bool, err error) {
+	r, m := &s.record, s.machine
+	if r.Abort {
+		r.Abort = false
+		if m.Abort("interrupted") {
+			r.Wait, r.Alarm = wait{}, nil
+		}
+		return r.Wait.Kind == waitNone, nil
+	}
+	if r.Alarm != nil && !r.Alarm.Started {
+		s.startAlarm()
+		return true, nil
+	}
+	var values []vm.Value
+	switch w := r.Wait; w.Kind {
+	case waitNone:
+		return true, nil
+	case waitAnswered:
+		if w.Text != "" {
+			r.Wait = wait{}
+			m.Raise(w.Text)
+			return true, nil
+		}
+		values, err = vm.Unpack(w.Data)
+	case waitMail:
+		values, err = s.takeMail()
+	case waitChild:
+		values, err = s.takeFarewell(ID(w.Text))
+	}
+	if values == nil && (r.Wait.Kind == waitMail || r.Wait.Kind == waitChild) {
+		values = []vm.Value{vm.Nil}
+	}
+	r.Wait = wait{}
+	m.Resume(values...)
+	return true, err
+}
+
+// save ends the step with a snapshot.
+func (s *Step) save() error {
+	result, codes, err := s.host.capture(s.machine, s.salt)
+	if err != nil {
+		return fmt.Errorf("agent %s: %w", s.record.ID, err)
+	}
+	s.result, s.codes, s.finished = &result, codes, true
+	return nil
+}
+
+// capture snapshots a machine. The salt makes a blob differ from every other agent's.
+func (h *Host) capture(m *vm.Machine, salt uint64) (snapshot, []*vm.Code, error) {
+	data, codes, err := m.Snapshot()
+	if err != nil || len(data) <= inlineSnapshot {
+		return snapshot{Data: data, Size: len(data)}, codes, err
+	}
+	var blob BlobID
+	h.Machinery.Block(func() { blob, err = h.Blobs.Put(binary.BigEndian.AppendUint64(data, salt)) })
+	return snapshot{Blob: &blob, Size: len(data)}, codes, err
+}
+
+func (s *Step) succeed() error {
+	values, err := s.pack("the result", s.machine.Results()...)
+	if err != nil {
+		return err
+	}
+	end := s.host.event(s.record.ID, Returned, "")
+	end.Values = values
+	s.events, s.finished = append(s.events, end), true
+	return nil
+}
+
+func (s *Step) fail(message, traceback string) {
+	end := s.host.event(s.record.ID, Failed, message[:min(len(message), s.host.Limits.MessageSize)])
+	end.Traceback = traceback
+	s.events, s.result, s.finished = append(s.events, end), nil, true
+}
+
+// interruptIfWanted makes a running step yield to an order or to the host's trouble.
+func (h *Host) interruptIfWanted(s *Step) {
+	a := s.agent
+	if len(a.orders) == 0 && !h.troubles(a) && h.self.Stale == "" {
+		return
+	}
+	onlyAborts := len(a.orders) > 0
+	for _, o := range a.orders {
+		onlyAborts = onlyAborts && o.Kind == Abort
+	}
+	// Half of a step on the store must not commit, nor the error of a call that we cut short.
+	// An abort is an error like any other, and running the line again would undo it.
+	if !onlyAborts && (s.txn != nil || s.ctx != nil) {
+		s.dropped.Store(true)
+	}
+	s.pause.Store(true)
+	if s.cancel != nil {
+		s.cancel()
+	}
+}
+
+// releaseStep undoes what a step holds on the host.
+func (h *Host) releaseStep(s *Step) {
+	s.agent.step = nil
+	h.releaseStore(s)
+	if s.cancel != nil {
+		s.cancel()
+	}
+	if s.spawned > 0 {
+		root := s.record.ID.Root()
+		if h.spawning[root] -= s.spawned; h.spawning[root] == 0 {
+			delete(h.spawning, root)
+		}
+	}
+}
+
+// dropStep forgets a step, as a crash would.
+func (h *Host) dropStep(s *Step) {
+	h.releaseStep(s)
+	h.clearStrikes(s.agent)
+	unused := []*snapshot{s.result}
+	for _, d := range s.deeds {
+		if d.child != nil {
+			unused = append(unused, &d.child.snapshot)
+		}
+	}
+	for _, snap := range unused {
+		if snap != nil && snap.Blob != nil {
+			h.Blobs.Remove(*snap.Blob)
+		}
+	}
+	h.advance(s.agent)
+}
+
+// finishStep commits all the effects of a step.
+func (h *Host) finishStep(s *Step) {
+	if !h.commitStore(s) {
+		return
+	}
+	a := s.agent
+	h.stats.Steps++
+	h.clearStrikes(a)
+	a.record, a.losses = s.record, 0
+	a.Step++
+	a.Since = h.now()
+	h.consumeMail(a, s)
+	// Output goes first: whoever gets the mail may print in turn.
+	if s.result != nil {
+		a.Codes = h.keepCodes(s.codes)
+		h.setSnapshot(a, s.result)
+		h.keepWarm(a, s.machine)
+		if len(s.events) > 0 {
+			h.report(&a.record, s.events, letter{})
+		}
+	}
+	for _, d := range s.deeds {
+		h.perform(a, d)
+	}
+	h.releaseStep(s)
+	if s.result == nil {
+		h.end(a, s.events...)
+		return
+	}
+	h.advance(a)
+}
+
+func (h *Host) perform(a *agent, d deed) {
+	switch {
+	case d.letter != nil:
+		l := a.letterTo(d.letter.To, d.letter.Body)
+		h.route(&l)
+	case d.child != nil:
+		born := record{
+			ID: d.child.id, Origin: a.Origin, Rights: a.Rights, Displaced: a.Displaced,
+			Itinerary: []string{h.Name}, Since: a.Since, Codes: h.keepCodes(d.child.codes),
+		}
+		h.advance(h.admit(storedAgent{Record: born, Snapshot: d.child.snapshot}, nil))
+	default:
+		h.dispatch(d.request)
+	}
+}

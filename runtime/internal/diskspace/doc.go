@@ -1,0 +1,2 @@
+// Package diskspace tells how full a disk is.
+package diskspace

@@ -1,0 +1,283 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/klauspost/compress/s2"
+
+	"github.com/sojourn-agents/sojourn/runtime/internal/core"
+	"github.com/sojourn-agents/sojourn/runtime/sitedb"
+	"github.com/sojourn-agents/sojourn/transport/wire"
+	"github.com/sojourn-agents/sojourn/vm"
+)
+
+const (
+	nextRowName = "db.next"
+	// readPatience is how long a read waits out a lock before the script hears of it.
+	readPatience = 30 * time.Second
+	// rowChunkSize is how much of a db.rows result is unpacked at a time.
+	rowChunkSize = 16 << 10
+)
+
+func (h *Host) registerDatabase() {
+	h.Register("db.query", dbQuery)
+	h.Register("db.rows", dbRows)
+	h.Register("db.exec", dbExec)
+	h.Register("db.transaction", dbTransaction)
+	h.Library().RegisterHidden(nextRowName, nextRow)
+}
+
+func statementOf(values []vm.Value) (statement sitedb.Statement, err error) {
+	var isText bool
+	if len(values) > 0 {
+		statement.SQL, isText = values[0].AsString()
+	}
+	if !isText {
+		return statement, errors.New("the SQL must come first, as a string")
+	}
+	statement.Args, err = SQLArgs(values[1:])
+	return statement, err
+}
+
+// read runs the call's query. After a lock it calls consume again, from the start.
+func (s *Step) read(c *vm.Call, consume func(*sitedb.Rows) error) error {
+	statement, err := statementOf(c.Args())
+	if err = errors.Join(s.step.Here(), err); err != nil {
+		return err
+	}
+	attempt := func(snapshot *sitedb.Snapshot) error {
+		rows, err := snapshot.Query(statement.SQL, statement.Args...)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = rows.Close() }()
+		if err := CheckColumns(rows.Columns()); err != nil {
+			return err
+		}
+		if err := consume(rows); err != nil {
+			return err
+		}
+		return rows.Err()
+	}
+	return s.Block(func(ctx context.Context) error {
+		for began := time.Now(); ; {
+			err := s.host.site.Read(ctx, attempt)
+			if !errors.Is(err, sitedb.ErrLocked) || time.Since(began) > readPatience || !sleep(ctx, 100*time.Millisecond) {
+				return err
+			}
+		}
+	})
+}
+
+func (s *Step) resultTooLarge(hint string) error {
+	return fmt.Errorf("the result is larger than limits.agent_memory, which is %s; %s", s.host.config.Limits.AgentMemory, hint)
+}
+
+func dbQuery(s *Step, c *vm.Call) error {
+	const rowCost, valueCost = 80, 40 // roughly, in a Lua table
+	var list *vm.Table
+	err := s.read(c, func(rows *sitedb.Rows) error {
+		list = vm.NewTable(0, 0)
+		for size := Size(0); rows.Next(); {
+			row := rows.Row()
+			size += rowCost
+			for _, value := range row {
+				if size += valueCost; value.Kind() >= sitedb.KindText {
+					size += Size(len(value.Text()))
+				}
+			}
+			if size > s.host.config.Limits.AgentMemory {
+				return s.resultTooLarge("read it with db.rows")
+			}
+			list.Append(LuaRow(rows.Columns(), row))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.Return(list.Value())
+}
+
+// The iterator of db.rows holds the whole result, compressed, so that it reads
+// the same rows after a move or a restart. These are its upvalues.
+const (
+	rowsColumns = iota + 1 // a list of names
+	rowsChunks             // a list of compressed runs of rows; those already read are false
+	rowsNext               // the index of the next chunk
+	rowsUnread             // the rest of the current chunk
+)
+
+func dbRows(s *Step, c *vm.Call) error {
+	var columns vm.Value
+	var chunks *vm.Table
+	err := s.read(c, func(rows *sitedb.Rows) error {
+		columns, chunks = stringList(rows.Columns()), vm.NewTable(0, 0)
+		var plain, packed []byte
+		for size, more := Size(0), true; more; {
+			if more = rows.Next(); more {
+				for _, value := range rows.Row() {
+					plain = value.Append(plain)
+				}
+			}
+			if len(plain) < rowChunkSize && (more || len(plain) == 0) {
+				continue
+			}
+			packed, plain = s2.Encode(packed[:cap(packed)], plain), plain[:0]
+			if size += Size(len(packed)); size > s.host.config.Limits.AgentMemory {
+				return s.resultTooLarge("read it in parts")
+			}
+			chunks.Append(vm.String(string(packed)))
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return c.Return(c.Closure(nextRowName, columns, chunks.Value(), vm.Number(1), vm.String("")))
+}
+
+var errDamagedRows = errors.New("the rows of this iterator are damaged")
+
+func nextRow(c *vm.Call) error {
+	names, isTable := c.Upvalue(rowsColumns).AsTable()
+	unread, _ := c.Upvalue(rowsUnread).AsString()
+	if !isTable {
+		return errDamagedRows
+	}
+	if unread == "" {
+		var err error
+		if unread, err = nextChunk(c); err != nil {
+			return err
+		} else if unread == "" {
+			return c.Return(vm.Nil)
+		}
+	}
+	columns, row := make([]string, 0, 16), make([]sitedb.Value, 0, 16)
+	for i := 1; i <= names.Len(); i++ {
+		value, rest, err := sitedb.CutValue(unread)
+		if err != nil {
+			return errDamagedRows
+		}
+		columns, row, unread = append(columns, names.Index(i).String()), append(row, value), rest
+	}
+	c.Spend(10 * len(row))
+	c.SetUpvalue(rowsUnread, vm.String(unread))
+	return c.Return(LuaRow(columns, row))
+}
+
+func nextChunk(c *vm.Call) (string, error) {
+	chunks, isTable := c.Upvalue(rowsChunks).AsTable()
+	next, _ := c.Upvalue(rowsNext).AsNumber()
+	if !isTable {
+		return "", errDamagedRows
+	}
+	packed, more := chunks.Get(vm.Number(next)).AsString()
+	if !more {
+		return "", nil
+	}
+	const largestChunk = 256 << 20
+	if size, err := s2.DecodedLen([]byte(packed)); err != nil || size > largestChunk {
+		return "", errDamagedRows
+	}
+	plain, err := s2.Decode(nil, []byte(packed))
+	chunks.Set(vm.Number(next), vm.Bool(false))
+	c.SetUpvalue(rowsNext, vm.Number(next+1))
+	c.Spend(len(plain) / 16)
+	return string(plain), err
+}
+
+func dbExec(s *Step, c *vm.Call) error {
+	statement, err := statementOf(c.Args())
+	if err != nil {
+		return err
+	}
+	return s.write(c, []sitedb.Statement{statement})
+}
+
+func dbTransaction(s *Step, c *vm.Call) error {
+	list, err := c.Table(1)
+	if err != nil {
+		return err
+	}
+	var statements []sitedb.Statement
+	items, err := itemsOf(list)
+	for i := 0; i < len(items) && err == nil; i++ {
+		values := items[i : i+1]
+		if item, isTable := items[i].AsTable(); isTable {
+			values, err = itemsOf(item)
+		}
+		var statement sitedb.Statement
+		if err == nil {
+			statement, err = statementOf(values)
+		}
+		if statements = append(statements, statement); err != nil {
+			err = fmt.Errorf("statement %d: %w", i+1, err)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.write(c, statements)
+}
+
+// itemsOf reads a list that may have nil in it: up to its last item, or its field n as table.pack would set it.
+func itemsOf(list *vm.Table) ([]vm.Value, error) {
+	const maxGap = 32766 // SQLite takes no more parameters
+	count, last := 0, 0.0
+	for key, value := range list.All() {
+		if key.String() == "n" {
+			key = value
+		}
+		index, ok := key.AsNumber()
+		if !ok || index < 0 || index != float64(int(index)) {
+			return nil, fmt.Errorf("a list was expected, and this table has the key %.40s", key)
+		}
+		count, last = count+1, max(last, index)
+	}
+	if int(last) > count+maxGap {
+		return nil, errors.New("a list was expected, and this table is mostly gaps")
+	}
+	items := make([]vm.Value, int(last))
+	for i := range items {
+		items[i] = list.Index(i + 1)
+	}
+	return items, nil
+}
+
+func (s *Step) write(c *vm.Call, statements []sitedb.Statement) error {
+	if err := s.step.Here(); err != nil {
+		return err
+	}
+	if !s.MayWrite() {
+		return fmt.Errorf("this agent has a member's rights, and %s does not let members write its tables; "+
+			"launch it from an admin and send a child straight to each site, or set members_write there", s.host.Name())
+	}
+	return s.step.Write(c, wire.Marshal(statements))
+}
+
+// database implements core.Database.
+type database struct{ site *sitedb.DB }
+
+func (d database) WriteOnce(ctx context.Context, writer string, step uint64, packed []byte) (int64, error) {
+	statements, err := wire.Unmarshal[[]sitedb.Statement](packed)
+	if err != nil {
+		return 0, err
+	}
+	changed, err := d.site.WriteOnce(ctx, writer, step, statements)
+	return changed, retryIfLocked(err)
+}
+
+func (d database) Forget(ctx context.Context, writers []string) error {
+	return retryIfLocked(d.site.Forget(ctx, writers...))
+}
+
+func retryIfLocked(err error) error {
+	if errors.Is(err, sitedb.ErrLocked) {
+		return fmt.Errorf("%w: %w", core.ErrRetry, err)
+	}
+	return err
+}

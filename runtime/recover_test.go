@@ -1,0 +1,86 @@
+package runtime_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sojourn-agents/sojourn/runtime"
+	"github.com/sojourn-agents/sojourn/runtime/fleettest"
+	"github.com/sojourn-agents/sojourn/vm"
+)
+
+func TestARestoredHostHoldsItsAgents(t *testing.T) {
+	f := fleet(t, "a")
+	hq, ctx := f.Host("hq"), patient(t)
+	const waiter = `agent.go("a") local ballast = ("x"):rep(1e5) return agent.receive(), #ballast`
+	finished, unfinished := f.Launch("hq", waiter), f.Launch("hq", waiter)
+	reaches(t, hq, finished, "a waiting")
+	reaches(t, hq, unfinished, "a waiting")
+	f.Run("a", `store.put("k", "before") db.exec("create table t as select 1 x")`)
+	var backup bytes.Buffer
+	must(t, f.Host("a").Backup(ctx, &backup))
+	f.Run("a", `store.put("k", "after") db.exec("update t set x = 2")`)
+	must(t, hq.Send(ctx, finished, vm.Number(1)))
+	result(t, f, "hq", finished)
+
+	failsWith(t, runtime.Restore(f.Dir("a"), bytes.NewReader(backup.Bytes())), "another hostd")
+	f.Stop("a")
+	failsWith(t, runtime.Restore(f.Dir("a"), bytes.NewReader(backup.Bytes()[:backup.Len()-3])), "not a whole backup")
+	must(t, runtime.Restore(f.Dir("a"), &backup))
+	a := f.Start("a")
+	_, err := a.Launch(ctx, runtime.Launch{})
+	failsWith(t, err, "hostd recover")
+	must(t, a.Recover())
+	equal(t, f.Run("hq", `agent.go("a") return store.get("k"), db.query("select x from t")[1].x`), "\"before\"\n1")
+
+	// The copy of the one that has ended is dropped; the other waits for an admin.
+	reaches(t, hq, unfinished, "a revived")
+	fleettest.Eventually(t, "one is left", func() bool { return len(a.Agents()) == 1 })
+	must(t, hq.Resume(ctx, unfinished, "", vm.Nil))
+	must(t, hq.Send(ctx, unfinished, vm.Number(2)))
+	equal(t, result(t, f, "hq", unfinished), "2\n100000")
+}
+
+func TestARolledBackHostIsRefused(t *testing.T) {
+	f := fleet(t, "a")
+	const visit = `agent.go("hq") store.put("visits", (store.get("visits") or 0) + 1) return store.get("visits")`
+	equal(t, f.Run("a", visit), "1")
+	f.Stop("a")
+	image := filepath.Join(t.TempDir(), "image")
+	must(t, os.CopyFS(image, os.DirFS(f.Dir("a"))))
+	f.Start("a")
+	equal(t, f.Run("a", visit), "2")
+	f.Stop("a")
+	must(t, os.RemoveAll(f.Dir("a")))
+	must(t, os.Rename(image, f.Dir("a")))
+
+	a := f.Start("a")
+	id := f.Launch("hq", `agent.go("a") return "arrived"`)
+	fleettest.Eventually(t, "both hosts say why", func() bool {
+		const why = "a was restored from a backup or cloned"
+		return strings.Contains(a.Trouble(), why) && strings.Contains(f.Host("hq").LinkProblems()["a"], why)
+	})
+	must(t, a.Recover())
+	equal(t, f.Run("a", visit), "3")
+	equal(t, result(t, f, "hq", id), `"arrived"`)
+}
+
+func TestRevokingAHostEndsTheWaitForItsAgents(t *testing.T) {
+	f := fleet(t, "a")
+	hq := f.Host("hq")
+	parent := f.Launch("hq", `return agent.join(agent.spawn(function() agent.go("a") agent.sleep(3600) end))`)
+	child := runtime.ID(strings.Replace(string(parent), "@", ".1@", 1))
+	reaches(t, hq, child, "a sleeping")
+	f.Stop("a")
+	leaver := f.Launch("hq", `agent.go("a", { timeout = 3600 })`)
+	reaches(t, hq, leaver, "hq leaving")
+	must(t, hq.Node().Revoke("a"))
+	_, err := f.Wait("hq", leaver)
+	failsWith(t, err, "revoked")
+	reaches(t, hq, child, "a lost")
+	must(t, hq.Kill(patient(t), child))
+	equal(t, result(t, f, "hq", parent), "false\n\"lost with a, and killed by hq\"")
+}

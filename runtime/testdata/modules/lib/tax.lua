@@ -1,0 +1,1 @@
+return { gross = function(net) return net + net * require("lib") / 100 end }

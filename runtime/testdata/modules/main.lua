@@ -1,0 +1,2 @@
+agent.go("a")
+return require("lib.tax").gross(100)
