@@ -1,0 +1,65 @@
+// Package agents installs the built-in agents on a host:
+//
+//	builtin := agents.New(agents.Config{})
+//	host, err := runtime.Open(dir, runtime.DefaultConfig(), builtin)
+package agents
+
+import (
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
+	"github.com/sojourn-agents/sojourn/agents/query"
+	"github.com/sojourn-agents/sojourn/agents/relief"
+	"github.com/sojourn-agents/sojourn/runtime"
+)
+
+// Config holds the settings of the built-in agents. The zero value is the default.
+type Config struct{}
+
+// Agents is one host's built-in agents. It is a [runtime.Module].
+type Agents struct {
+	Catalog *catalog.Catalog
+	Queries *query.Service
+
+	modules   []runtime.Module // each may use those before it
+	installed []runtime.Module
+}
+
+// Listing is a table as Catalog.List describes it.
+type Listing = catalog.Listing
+
+// New returns the built-in agents, ready to be installed on one host.
+func New(Config) *Agents {
+	a := &Agents{Catalog: catalog.New()}
+	a.Queries = query.New(a.Catalog)
+	a.modules = []runtime.Module{
+		a.Catalog,
+		relief.Module{},
+		a.Queries,
+	}
+	return a
+}
+
+// Install implements [runtime.Module].
+func (a *Agents) Install(h *runtime.Host) error {
+	for _, module := range a.modules {
+		if err := module.Install(h); err != nil {
+			return err
+		}
+		a.installed = append(a.installed, module)
+	}
+	return nil
+}
+
+// Close is called by the host as it closes.
+func (a *Agents) Close() (err error) {
+	for _, module := range slices.Backward(a.installed) {
+		if closer, ok := module.(io.Closer); ok {
+			err = errors.Join(err, closer.Close())
+		}
+	}
+	a.installed = nil
+	return err
+}

@@ -1,0 +1,86 @@
+// Package cache is the paper's matcher and query table: what has been asked,
+// how often, and the results, each used again only once its sites confirm
+// that their data is unchanged. Results are opaque; it knows no SQL.
+package cache
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/runtime"
+)
+
+const (
+	defaultSize = 64 << 20
+	savePeriod  = time.Second
+)
+
+// Config is the [cache] table of hostd.toml. The zero value is the default.
+type Config struct {
+	Off  bool  `toml:"off"`
+	Size int64 `toml:"size"` // bytes
+}
+
+// A Cache is a runtime.Module. A host whose own cache is off still confirms
+// its version to others.
+type Cache struct {
+	*Table
+	Flights
+	demand       demand
+	config       Config
+	host         *runtime.Host
+	hits, misses atomic.Uint64
+}
+
+// New returns a cache to install in one host.
+func New(c Config) *Cache {
+	return &Cache{config: c, demand: demand{unreported: map[Key]asking{}, heated: make(chan struct{}, 1)}}
+}
+
+// Install loads the query table.
+func (c *Cache) Install(h *runtime.Host) error {
+	if c.config.Size < 0 {
+		return fmt.Errorf("cache.size is %d; give a number of bytes", c.config.Size)
+	}
+	if c.config.Size == 0 {
+		c.config.Size = defaultSize
+	}
+	c.host = h
+	c.Table = openTable(h.Shelf("cache"), c.config.Size, time.Now)
+	h.Node().Handle(versionService, c.serveVersion)
+	h.Node().Handle(demandService, c.serveDemand)
+	h.Go(func(ctx context.Context) { every(ctx, savePeriod, c.save) })
+	h.Go(func(ctx context.Context) { every(ctx, reportPeriod, func() { c.report(ctx) }) })
+	return nil
+}
+
+// every calls fn each period, and once more when ctx ends.
+func every(ctx context.Context, period time.Duration, fn func()) {
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+		}
+		fn()
+	}
+}
+
+// Off reports whether this host is set to keep nothing.
+func (c *Cache) Off() bool { return c.config.Off }
+
+// Stats counts look-ups, of queries and subqueries, since the host started.
+type Stats struct {
+	Hits, Misses uint64
+	Rows         int
+	Bytes        int64
+}
+
+// Stats returns the counters.
+func (c *Cache) Stats() Stats {
+	rows, size := c.Size()
+	return Stats{c.hits.Load(), c.misses.Load(), rows, size}
+}

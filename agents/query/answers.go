@@ -1,0 +1,267 @@
+package query
+
+// Whole answers in the query table, at the asker. A hit launches no agent.
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sojourn-agents/sojourn/agents/internal/batch"
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
+	"github.com/sojourn-agents/sojourn/runtime/sitedb"
+	"github.com/sojourn-agents/sojourn/transport/wire"
+)
+
+const (
+	// Copying a long answer costs time, so that waits until it is asked for again.
+	firstRecording = 256 << 10
+	laterRecording = 16 << 20
+
+	// Others stop waiting for an asker who is this slow to take the rows.
+	sharingPatience = time.Second
+)
+
+// wording is the part of a request that decides its answer. Every member may
+// read the same tables, so who asks is no part of it.
+type wording struct {
+	SQL                string
+	Params             []sitedb.Value
+	AcrossHosts, Plain bool
+}
+
+// keptAnswer is the data of a cached answer, and what is broadcast.
+type keptAnswer struct {
+	Columns []string
+	Rows    []byte // a batch
+}
+
+// premise is a table as it was planned for.
+type premise struct {
+	Table  string
+	Digest cache.Key
+}
+
+// provenance is what an answer depends on.
+type provenance struct {
+	repeatable bool // it does not use the time or random()
+	tables     []catalog.Table
+	sources    []cache.Source
+}
+
+// Question gives the request's row of the query table.
+func (r Request) Question() cache.Question {
+	text := strings.TrimSpace(r.SQL)
+	request := encode(wording{text, r.Params, r.AcrossHosts, r.Plain})
+	for i, param := range r.Params {
+		text += fmt.Sprintf(" -- ?%d = %.80s", i+1, param.Literal())
+	}
+	return cache.Query(text, []byte(request))
+}
+
+// Query answers a SELECT as one database holding all the rows would. When it
+// returns, for whatever reason, its agents are ended and its batches removed.
+func (s *Service) Query(ctx context.Context, r Request, sink Sink) (Outcome, error) {
+	switch {
+	case r.Timeout < 0:
+		return Outcome{}, errors.New("the timeout cannot be negative")
+	case r.MaxAge < 0:
+		return Outcome{}, errors.New("the maximum age cannot be negative")
+	case r.MaxAge > 0 && r.Each:
+		return Outcome{}, errors.New("--each always asks the sites, so it does not go with --max-age")
+	}
+	if r.NoCache = r.NoCache || s.cache.Off(); r.NoCache || r.Each || r.On != "" {
+		return s.execute(ctx, r, sink)
+	}
+
+	q, asked := r.Question(), time.Now()
+	if r.MaxAge > 0 {
+		held, _, ok := s.cache.Held(q.Key)
+		if age, known := held.Age(asked); ok && known && age <= r.MaxAge {
+			if kept, err := decode[keptAnswer](string(held.Data)); err == nil {
+				s.cache.Count(q, 1) // here only: nothing goes up the link
+				outcome, err := s.replay(q, kept, nil, asked, sink)
+				outcome.Age = age
+				return outcome, err
+			}
+		}
+	}
+	outcome, err := s.currentAnswer(ctx, r, q, asked, sink)
+	if err == nil {
+		s.cache.Asked(q)
+	}
+	return outcome, err
+}
+
+// currentAnswer gives an answer that holds every write committed before asked:
+// one that the sites confirm, or one from an execution that began later. So a
+// query that finds another in flight may have to wait for the next.
+func (s *Service) currentAnswer(ctx context.Context, r Request, q cache.Question, asked time.Time, sink Sink) (Outcome, error) {
+	// Those who wait together must be willing to wait equally long.
+	together := cache.KeyOf(q.Key[:], fmt.Append(nil, r.timeout(), r.Partial))
+	for {
+		result, found := s.match(ctx, q, s.cache.Matcher())
+		if !found {
+			flight, leads := s.cache.Join(together)
+			if leads {
+				defer flight.Land(nil)
+				return s.record(ctx, r, q, sink, flight.Land)
+			}
+			shared := flight.Wait(ctx)
+			if shared == nil {
+				return s.record(ctx, r, q, sink, func(*cache.Result) {})
+			}
+			if result = *shared; !flight.Began.After(asked) {
+				continue
+			}
+		}
+		kept, err := decode[keptAnswer](string(result.Data))
+		if err != nil { // kept by another version of hostd
+			return s.record(ctx, r, q, sink, func(*cache.Result) {})
+		}
+		return s.replay(q, kept, result.Sources, asked, sink)
+	}
+}
+
+func (s *Service) match(ctx context.Context, q cache.Question, m *cache.Matcher) (cache.Result, bool) {
+	return m.Match(ctx, q.Key, func(basis []byte) bool {
+		premises, err := wire.Unmarshal[[]premise](basis)
+		var group errgroup.Group
+		for _, p := range premises {
+			group.Go(func() error {
+				table, err := s.catalog.Current(ctx, p.Table)
+				if err == nil && premiseOf(table) != p {
+					return errOutdated
+				}
+				return err
+			})
+		}
+		return err == nil && group.Wait() == nil
+	})
+}
+
+func premiseOf(t catalog.Table) premise {
+	t.Rows = 0 // an estimate changes plans, and no answer
+	return premise{t.Name, cache.KeyOf(wire.Marshal(t))}
+}
+
+// Confirm reports whether the sites confirm the kept answer to q, which renews its age.
+func (s *Service) Confirm(ctx context.Context, q cache.Question, m *cache.Matcher) bool {
+	_, found := s.match(ctx, q, m)
+	return found
+}
+
+// Refresh runs a query of the query table again and keeps its answer, without counting it as asked.
+func (s *Service) Refresh(ctx context.Context, q cache.Question) error {
+	w, err := decode[wording](string(q.Request))
+	if err != nil {
+		return err
+	}
+	r := Request{SQL: w.SQL, Params: w.Params, AcrossHosts: w.AcrossHosts, Plain: w.Plain, Timeout: DefaultPartialTimeout, background: true}
+	_, err = s.record(ctx, r, q, discard{}, func(*cache.Result) {})
+	return err
+}
+
+// record runs a query and keeps its answer. It calls share with the answer,
+// or with nil as soon as it is clear that nobody should wait for it.
+func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink Sink, share func(*cache.Result)) (Outcome, error) {
+	rec := &recorder{Sink: sink, room: firstRecording, giveUp: func() { share(nil) }}
+	if r.background || r.MaxAge > 0 || s.cache.Knows(q.Key) {
+		rec.room = laterRecording
+	}
+	defer rec.stop()
+	began := time.Now()
+	outcome, err := s.execute(ctx, r, rec)
+	from := outcome.provenance
+	if err != nil || len(outcome.Missing) > 0 || !from.repeatable || rec.rows == nil || rec.rows.Close() != nil {
+		return outcome, err
+	}
+
+	var premises []premise
+	for _, table := range from.tables {
+		premises = append(premises, premiseOf(table))
+	}
+	result := cache.Result{
+		Data:  []byte(encode(keptAnswer{rec.columns, rec.batch.Bytes()})),
+		Basis: wire.Marshal(premises), Sources: from.sources, Confirmed: began,
+	}
+	if proved(from.sources) {
+		s.cache.Keep(q, result)
+	}
+	share(&result)
+	return outcome, nil
+}
+
+func proved(sources []cache.Source) bool {
+	return len(sources) > 0 && !slices.ContainsFunc(sources, func(s cache.Source) bool { return s.Version == "" })
+}
+
+func (s *Service) replay(q cache.Question, kept keptAnswer, confirmed []cache.Source, asked time.Time, sink Sink) (Outcome, error) {
+	s.cache.Hit(q.Key)
+	trace := Trace{Job: QueryJob, SQL: q.Text, Start: asked, End: time.Now()}
+	for _, source := range confirmed {
+		if !source.Store {
+			trace.Tasks = append(trace.Tasks, TaskTrace{Round: 1, Site: source.Site, State: Done, Start: asked, End: trace.End, Cached: true})
+		}
+	}
+	s.recent.add(trace)
+	outcome := Outcome{Trace: trace, Cached: true}
+	if err := sink.Columns(kept.Columns); err != nil {
+		return outcome, err
+	}
+	return outcome, pourBatch(bytes.NewReader(kept.Rows), len(kept.Columns), sink)
+}
+
+// recorder is a Sink that copies an answer on its way, while there is room.
+type recorder struct {
+	Sink
+	room    int
+	giveUp  func()
+	timer   *time.Timer
+	columns []string
+	batch   bytes.Buffer
+	rows    *batch.Writer // nil once the answer is too long
+}
+
+func (r *recorder) Columns(names []string) error {
+	r.columns, r.rows = names, batch.NewWriter(&r.batch, len(names))
+	return r.Sink.Columns(names)
+}
+
+func (r *recorder) Row(values []sitedb.Value) error {
+	if r.rows != nil {
+		if r.timer == nil {
+			r.timer = time.AfterFunc(sharingPatience, r.giveUp)
+		}
+		for _, value := range values {
+			r.room -= 8
+			if kind := value.Kind(); kind == sitedb.KindText || kind == sitedb.KindBlob {
+				r.room -= len(value.Text())
+			}
+		}
+		if r.room < 0 || r.rows.Write(values) != nil {
+			r.rows, r.batch = nil, bytes.Buffer{}
+			r.giveUp()
+		}
+	}
+	return r.Sink.Row(values)
+}
+
+func (r *recorder) stop() {
+	if r.timer != nil {
+		r.timer.Stop()
+	}
+}
+
+type discard struct{}
+
+func (discard) Columns([]string) error   { return nil }
+func (discard) Row([]sitedb.Value) error { return nil }
+func (discard) Flush() error             { return nil }

@@ -1,0 +1,124 @@
+package query
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/runtime"
+	"github.com/sojourn-agents/sojourn/runtime/sitedb"
+	"github.com/sojourn-agents/sojourn/transport"
+	"github.com/sojourn-agents/sojourn/vm"
+)
+
+// luaAnswerLimit bounds the answer that fleet.query builds. The agent's own
+// memory limit applies only once the answer is whole.
+const luaAnswerLimit = 256 << 20
+
+// fleetQuery is fleet.query(sql, ...) and fleet.query{sql, ..., option = value}:
+// the rows, and the names of the sites that a partial answer lacks.
+//
+// The manager is an agent of its own, at this host or its relay, so the caller's
+// mail is not touched and the query does not depend on the caller's home. If the
+// step is run again, so is the query.
+func (s *Service) fleetQuery(step *runtime.Step, c *vm.Call) error {
+	request, err := luaRequest(c)
+	if err != nil {
+		return err
+	}
+	sink := luaRows{list: vm.NewTable(0, 0)}
+	var outcome Outcome
+	if err := step.Block(func(ctx context.Context) (err error) {
+		outcome, err = s.Query(ctx, request, &sink)
+		return err
+	}); err != nil {
+		return err
+	}
+	var missing []string
+	for _, absence := range outcome.Missing {
+		missing = append(missing, absence.Site)
+	}
+	return c.Return(sink.list.Value(), luaList(missing))
+}
+
+func luaRequest(c *vm.Call) (r Request, err error) {
+	args := c.Args()
+	if table, ok := c.Arg(1).AsTable(); ok {
+		if args, err = r.readTable(table); err != nil {
+			return r, err
+		}
+	}
+	if len(args) == 0 || args[0].TypeName() != "string" {
+		return r, errors.New("fleet.query needs SQL: fleet.query(sql, ...) or fleet.query{sql, ..., partial = true}")
+	}
+	r.SQL, _ = args[0].AsString()
+	r.Params, err = runtime.SQLArgs(args[1:])
+	return r, err
+}
+
+// readTable sets the options, and gives the table's list part, in which nil is NULL.
+func (r *Request) readTable(table *vm.Table) (args []vm.Value, err error) {
+	const mostParams = 32766 // SQLite's limit
+	for key, value := range table.All() {
+		if position, ok := key.AsNumber(); ok && position >= 1 && position <= mostParams+1 && position == float64(int(position)) {
+			args = append(args, make([]vm.Value, max(int(position)-len(args), 0))...)
+			args[int(position)-1] = value
+			continue
+		}
+		switch name := key.String(); name {
+		case "timeout":
+			r.Timeout, err = luaDuration(name, value)
+		case "max_age":
+			r.MaxAge, err = luaDuration(name, value)
+		case "partial":
+			r.Partial = value.Truthy()
+		case "across_hosts":
+			r.AcrossHosts = value.Truthy()
+		case "each":
+			r.Each = value.Truthy()
+		case "on":
+			r.On = value.String()
+		default:
+			err = fmt.Errorf("fleet.query has no option %q%s", name,
+				transport.Suggest(name, []string{"timeout", "max_age", "partial", "across_hosts", "each", "on"}))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return args, nil
+}
+
+func luaDuration(option string, value vm.Value) (time.Duration, error) {
+	seconds, ok := value.AsNumber()
+	if !ok || !(seconds > 0) {
+		return 0, fmt.Errorf("the option %s is a number of seconds, above zero", option)
+	}
+	return time.Duration(min(seconds, detachedTimeout.Seconds()) * float64(time.Second)), nil
+}
+
+// luaRows is a Sink that makes a list of rows keyed by column name.
+type luaRows struct {
+	columns []string
+	list    *vm.Table
+	size    int
+}
+
+func (l *luaRows) Columns(names []string) error { l.columns = names; return nil }
+func (l *luaRows) Flush() error                 { return nil }
+
+func (l *luaRows) Row(values []sitedb.Value) error {
+	const perRow, perValue = 96, 48
+	l.size += perRow + perValue*len(values)
+	for _, value := range values {
+		if kind := value.Kind(); kind == sitedb.KindText || kind == sitedb.KindBlob {
+			l.size += len(value.Text())
+		}
+	}
+	if l.size > luaAnswerLimit {
+		return fmt.Errorf("the answer is over %d MiB; aggregate it in SQL, or read it in parts", luaAnswerLimit>>20)
+	}
+	l.list.Append(runtime.LuaRow(l.columns, values))
+	return nil
+}

@@ -1,0 +1,61 @@
+-- The manager of one query. Go parses the SQL and moves the rows; here they are
+-- strings that stand for a plan, a task and a batch. This script has each round
+-- of tasks done by task agents (see relief), and then has the results merged.
+
+local manage = require("relief.manager")
+local sql = require("query.manager")
+local subqueries = require("query.task")
+
+local function log(event)
+  print(json.encode(event))
+end
+
+return function(query, options)
+  local results, rounds = {}, 0
+
+  -- The batches are brought to this agent's home, so that is where it reads them.
+  local function at_home()
+    if host.name() ~= agent.home() then agent.go(agent.home()) end
+  end
+
+  local function round(tasks)
+    rounds = rounds + 1
+    local sites = {}
+    for number, task in ipairs(tasks) do
+      task.run, sites[number] = subqueries, task.hosts
+    end
+    log { kind = "round", round = rounds, sites = sites }
+
+    function options.on_event(event)
+      local found = event.result
+      if found then
+        at_home()
+        local result = sql.accept(tasks[event.task].ticket, found.result)
+        event.result, event.rows, event.bytes, event.stale = nil, found.rows, found.bytes, found.stale
+        if options.each then
+          event.answer = sql.answer_of_one(query, result)
+        else
+          results[#results + 1] = result
+        end
+      end
+      log(event)
+    end
+
+    local _, missing = manage(tasks, options)
+    for _, gap in ipairs(missing) do
+      log { kind = "missing", task = gap.task, hosts = gap.hosts }
+      results[#results + 1] = sql.accept(tasks[gap.task].ticket)
+    end
+    if #missing > 0 and not options.partial then
+      error(sql.lacking(json.encode(missing)), 0)
+    end
+  end
+
+  log { kind = "query", sojourn = 1 } -- the format of this log
+  repeat
+    at_home()
+    local tasks = sql.next_round(query, results)
+    if #tasks > 0 then round(tasks) end
+  until #tasks == 0 or options.each
+  return sql.answer(query, options.each and {} or results)
+end
