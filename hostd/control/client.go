@@ -64,7 +64,7 @@ func (c Command[Request]) Call(ctx context.Context, dir string, request Request,
 	case len(unreadable) > 0:
 		return <-unreadable
 	case errors.Is(err, ErrStopped) && ctx.Err() != nil:
-		return errInterrupted
+		return ErrInterrupted
 	default:
 		return err
 	}

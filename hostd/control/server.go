@@ -55,7 +55,7 @@ func (f Feed[Request, Item]) Handle(s *Server, fn func(context.Context, Request,
 }
 
 // Interrupted reports whether a handler's context ended because the user pressed Ctrl-C.
-func Interrupted(ctx context.Context) bool { return context.Cause(ctx) == errInterrupted }
+func Interrupted(ctx context.Context) bool { return context.Cause(ctx) == ErrInterrupted }
 
 // Serve answers calls until ctx ends, then ends those in progress and removes the socket.
 func (s *Server) Serve(ctx context.Context) {
@@ -95,8 +95,8 @@ func (s *Server) answer(serving context.Context, conn net.Conn) {
 	case err == nil || cause == nil:
 	case cause == ErrStopped || errors.Is(err, context.Canceled):
 		err = cause
-	case cause == errInterrupted:
-		err = &exitError{StatusInterrupted, err}
+	case cause == ErrInterrupted:
+		err = Interruption(err)
 	}
 	_ = l.send(outcomeFrame, wire.Marshal(outcomeOf(err)))
 }
@@ -138,7 +138,7 @@ func (l *link) download(feed *io.PipeWriter) error {
 		case err != nil:
 			return errClientGone
 		case kind == interruptFrame:
-			return errInterrupted
+			return ErrInterrupted
 		case kind == inputFrame:
 			_, _ = feed.Write(payload) // fails only once the handler has stopped reading
 		case kind == inputEndFrame:

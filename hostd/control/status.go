@@ -16,8 +16,8 @@ var (
 	ErrNotServing = errors.New("hostd is not serving")
 	// ErrStopped means that the daemon went away during the call.
 	ErrStopped = errors.New("hostd stopped before the command finished")
-
-	errInterrupted = &exitError{StatusInterrupted, errors.New("interrupted")}
+	// ErrInterrupted means that the user pressed Ctrl-C.
+	ErrInterrupted error = &exitError{StatusInterrupted, errors.New("interrupted")}
 )
 
 type exitError struct {
@@ -32,6 +32,9 @@ func Partial(err error) error { return &exitError{StatusPartial, err} }
 
 // Usage marks err as a mistake in how the command was typed.
 func Usage(err error) error { return &exitError{StatusUsage, err} }
+
+// Interruption marks err as an account of what Ctrl-C left behind.
+func Interruption(err error) error { return &exitError{StatusInterrupted, err} }
 
 // Status is the exit status that stands for err.
 func Status(err error) int {

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
+)
+
+func TestConsoleEntries(t *testing.T) {
+	want := []string{
+		"x\n", "x +\n1\n", "function f()\n  return 1\nend\n", "s = [[\n]]\n", "x = = 1\n", ".ps --all\n",
+		"SELECT 1\n", "select('#', 1)\n", "select a\nfrom t\nwhere b =\n2\n", "limit = 3\n",
+		"WITH t AS (\nSELECT 'a\nb')\nSELECT * FROM t;\n", "if x then",
+	}
+	var got []string
+	for read := readPipe(t.Context(), strings.NewReader(strings.Join(want, ""))); ; {
+		entry, err := read()
+		if err != nil {
+			break
+		}
+		got = append(got, entry)
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+	for entry, want := range map[string]bool{
+		"select * from t": true, "Select (1)": true, "select(2, f())": false, "with = 1": false, "selection": false,
+	} {
+		if isSQL(entry) != want {
+			t.Errorf("isSQL(%q) is not %v", entry, want)
+		}
+	}
+}
+
+func TestConsoleFromAPipe(t *testing.T) {
+	t.Parallel()
+	f := hostdtest.New(t)
+	hq, shop := f.Add("hq"), f.Add("shop")
+	shop.Run("exec", "CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 'x'), (22, NULL)")
+
+	got := hq.Pipe(`local n = 41
+co = coroutine.wrap(function()
+  for i = 1, 3 do coroutine.yield(i) end
+end)
+co()
+agent.send(agent.id(), "mail")
+agent.go("shop")
+n + 1, co(), host.name()
+error("oops")
+db.query("SELECT * FROM t")
+{1, "two", k = {n}}
+type, pairs, next = nil
+(agent.receive())
+.nonsense
+.home
+host.name()
+.quit
+"never"
+`, "console")
+	wantText(t, got.Stdout, "1\ntrue\n42\t2\tshop\n a  b\n--  -\n 1  x\n22\n{1, \"two\", k = {41}}\nmail\nhq\n")
+	wantFailure(t, got, 1, "oops", "no command .nonsense", "2 lines failed")
+	wantParts(t, hq.Pipe(".hosts --format csv\n.help\n", "console").Stdout, "shop,true", ".inspect")
+	hostdtest.Eventually(t, "the consoles' agents are gone", func() bool { return len(hostdtest.Rows[agentRow](hq, "ps")) == 0 })
+
+	t.Run("its host goes away", func(t *testing.T) {
+		cmd := hq.Command("console")
+		keys, err := cmd.StdinPipe()
+		check(t, err)
+		console := startJob(t, cmd)
+		enter := func(lines string) {
+			_, err := io.WriteString(keys, lines)
+			check(t, err)
+		}
+		enter("agent.go('shop')\n")
+		console.await("true")
+		shop.Stop()
+		enter("1\n")
+		console.await("shop is out of reach")
+		enter(".home\n'at ' .. host.name()\n")
+		console.await("at hq\n")
+	})
+}

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/hostd/control"
+	"github.com/sojourn-agents/sojourn/runtime"
+)
+
+const (
+	// Events that are ready together share a frame, up to these sizes.
+	newsEvents = 1024
+	newsBytes  = 1 << 20
+	// lull is how long an agent is silent before the user is told what it waits for.
+	lull = time.Second
+)
+
+// agentID completes an id that was typed without its home.
+func (d *daemon) agentID(typed string) runtime.ID {
+	if typed = strings.TrimSpace(typed); !strings.Contains(typed, "@") {
+		typed += "@" + d.host.Name()
+	}
+	return runtime.ID(typed)
+}
+
+var eventKinds = map[runtime.EventKind]control.EventKind{
+	runtime.Printed: control.Printed, runtime.Helped: control.Helped,
+	runtime.Returned: control.Returned, runtime.Failed: control.Failed,
+}
+
+func eventOf(e runtime.Event, followed runtime.ID) control.Event {
+	return control.Event{
+		Kind: eventKinds[e.Kind], Agent: string(e.Agent), Host: e.Host, Time: e.Time,
+		Text: e.Text, Traceback: e.Traceback, Values: e.Values,
+		Last: e.Agent == followed && (e.Kind == runtime.Returned || e.Kind == runtime.Failed),
+	}
+}
+
+func (d *daemon) follow(ctx context.Context, req control.FollowRequest, send func(control.News) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	id := d.agentID(req.ID)
+	ready := make(chan control.Event, newsEvents)
+	var failure error
+	go func() {
+		defer close(ready)
+		failure = d.readEvents(ctx, id, req, ready)
+	}()
+	for {
+		var news control.News
+		select {
+		case event, open := <-ready:
+			if !open {
+				return failure
+			}
+			news.Events = append(news.Events, event)
+			for size := 0; len(ready) > 0 && len(news.Events) < newsEvents && size < newsBytes; {
+				event = <-ready
+				news.Events = append(news.Events, event)
+				size += len(event.Text) + len(event.Values)
+			}
+		case <-time.After(lull):
+			news.Waiting = d.holdUp(id)
+		}
+		if err := send(news); err != nil {
+			return err
+		}
+	}
+}
+
+func (d *daemon) readEvents(ctx context.Context, id runtime.ID, req control.FollowRequest, into chan<- control.Event) error {
+	read := d.host.Follow
+	if req.SoFar {
+		read = d.host.Logs
+	}
+	for e, err := range read(ctx, id) {
+		if err != nil {
+			return err
+		}
+		event := eventOf(e, id)
+		if event.Kind == control.Returned && !event.Last {
+			continue // a child's results are its parent's business
+		}
+		if req.Skip--; req.Skip >= 0 {
+			continue
+		}
+		select {
+		case into <- event:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return ctx.Err()
+}
+
+// holdUp says what an agent waits for, as far as this host knows.
+func (d *daemon) holdUp(id runtime.ID) string {
+	agent, known := d.findAgent(id)
+	if !known || agent.Why == "" {
+		return ""
+	}
+	return fmt.Sprintf("agent %s at %s: %s", id, agent.Host, agent.Why)
+}
+
+func (d *daemon) findAgent(id runtime.ID) (runtime.Agent, bool) {
+	for _, agent := range d.host.Agents() {
+		if agent.ID == id {
+			return agent, true
+		}
+	}
+	return runtime.Agent{}, false
+}

@@ -1,0 +1,218 @@
+//go:build wide && linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
+)
+
+// An internet is a bridge with machines on it, each in a network namespace of
+// its own. Nothing in it has a route out.
+type internet struct {
+	*testing.T
+	*hostdtest.Fleet
+	prefix   string
+	machines int
+}
+
+var internets atomic.Int32
+
+func newInternet(t *testing.T) *internet {
+	t.Parallel()
+	if output, err := exec.Command("unshare", "--net", "sh", "-c", "nft list ruleset && tc qdisc").CombinedOutput(); err != nil {
+		if os.Getenv("CI") != "" {
+			t.Fatalf("no network namespaces: %v: %s", err, output)
+		}
+		t.Skip("needs root, ip, tc and nft")
+	}
+	w := &internet{T: t, Fleet: hostdtest.New(t), prefix: fmt.Sprintf("sojourn-%d-%d-", os.Getpid(), internets.Add(1))}
+	w.namespace("core")
+	w.sh("core", "ip link add name core type bridge; ip link set core up")
+	return w
+}
+
+func (w *internet) must(argv ...string) string {
+	w.Helper()
+	output, err := exec.Command(argv[0], argv[1:]...).CombinedOutput()
+	if err != nil {
+		w.Fatalf("%q: %v: %s", argv, err, output)
+	}
+	return string(output)
+}
+
+func (w *internet) sh(machine, script string, args ...any) string {
+	w.Helper()
+	return w.must("ip", "netns", "exec", w.prefix+machine, "sh", "-ec", fmt.Sprintf(script, args...))
+}
+
+func (w *internet) namespace(name string) {
+	w.must("ip", "netns", "add", w.prefix+name)
+	w.Cleanup(func() { w.must("ip", "netns", "delete", w.prefix+name) })
+	w.sh(name, "ip link set lo up")
+}
+
+// wire gives a new machine an interface "wan", whose other end is "to-NAME" at upstream.
+func (w *internet) wire(name, upstream, address string) {
+	w.namespace(name)
+	w.sh(upstream, "ip link add name to-%s type veth peer name wan netns %s; ip link set to-%[1]s up", name, w.prefix+name)
+	w.sh(name, "ip address add %s/24 dev wan; ip link set wan up", address)
+}
+
+func (w *internet) publicMachine(name string) {
+	w.machines++
+	w.wire(name, "core", fmt.Sprint("192.0.2.", w.machines))
+	w.sh("core", "ip link set to-%s master core", name)
+}
+
+func (w *internet) on(machine string) hostdtest.Option {
+	return hostdtest.Via("ip", "netns", "exec", w.prefix+machine)
+}
+
+func (w *internet) listener(name string, options ...hostdtest.Option) *hostdtest.Host {
+	w.publicMachine(name)
+	return w.Add(name, append(options, w.on(name), hostdtest.Flags("--listen", ":7400"))...)
+}
+
+// behindNAT starts a host behind a router of its own, which picks a new port for
+// every flow and lets nothing else in.
+func (w *internet) behindNAT(name string, options ...hostdtest.Option) *hostdtest.Host {
+	router := name + "-nat"
+	w.publicMachine(router)
+	w.wire(name, router, "10.0.0.2")
+	w.sh(router, `ip address add 10.0.0.1/24 dev to-%s
+		echo 1 >/proc/sys/net/ipv4/ip_forward
+		nft 'add table ip nat; add chain ip nat out { type nat hook postrouting priority 100; }; add rule ip nat out oifname wan masquerade random'
+		nft 'add chain ip nat shut { type filter hook input priority 0; policy drop; }'`, name)
+	w.sh(name, "ip route add default via 10.0.0.1")
+	return w.Add(name, append(options, w.on(name), hostdtest.DialOut(), hostdtest.Flags("--wait", "1m"))...)
+}
+
+// filter applies an nftables rule to what arrives at a machine.
+func (w *internet) filter(machine, rule string) (undo func()) {
+	w.sh(machine, "nft 'add table ip fault; add chain ip fault in { type filter hook prerouting priority -300; }; add rule ip fault in %s'", rule)
+	return func() { w.sh(machine, "nft delete table ip fault") }
+}
+
+func (w *internet) eventually(what string, holds func() bool) {
+	w.Helper()
+	hostdtest.Eventually(w.T, what, holds)
+}
+
+func TestAgentsCrossNATsWithTheFounderDown(t *testing.T) {
+	w := newInternet(t)
+	hq, depot := w.listener("hq"), w.listener("depot", hostdtest.Admin())
+	shop, van := w.behindNAT("shop"), w.behindNAT("van", hostdtest.Flags("--metered"))
+	visit(t, shop, "van", "depot", "hq", "shop")
+	visit(t, depot, "van", "shop")
+
+	// The founder, which is both hosts' relay, loses power: not even its kernel answers.
+	w.filter("hq", "drop")
+	hq.Kill()
+	visit(t, shop, "van", "depot", "van", "shop")
+	if seen := sighting(van, "shop"); seen.Relay != "depot" {
+		t.Errorf("van sees %+v", seen)
+	}
+	if seen := sighting(depot, "hq"); seen.Online || !strings.Contains(seen.Trouble, "nothing answers on UDP at 192.0.2.1:7400") {
+		t.Errorf("depot sees %+v", seen)
+	}
+}
+
+func TestAFifthOfAllPacketsAreLost(t *testing.T) {
+	w := newInternet(t)
+	w.listener("hq")
+	w.filter("hq", "numgen random mod 100 lt 20 drop")
+	shop := w.behindNAT("shop")
+	w.behindNAT("van")
+	for _, machine := range []string{"shop", "van"} {
+		w.filter(machine, "numgen random mod 100 lt 20 drop")
+	}
+	got := shop.Run("run", "-e", `
+		local ballast = {}
+		for i = 1, 2000 do ballast[i] = math.random() end
+		for _ = 1, 10 do
+			for _, name in ipairs{"van", "hq", "shop"} do
+				agent.go(name)
+				store.put("visits", (store.get("visits") or 0) + 1)
+			end
+		end
+		return store.get("visits"), #ballast`)
+	if got != "10\n2000\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestAPartitionHeals(t *testing.T) {
+	w := newInternet(t)
+	hq, depot := w.listener("hq"), w.listener("depot", hostdtest.Admin())
+	shop, van := w.behindNAT("shop"), w.behindNAT("van")
+	van.Run("attach", "depot")
+
+	w.sh("core", "ip link add name east type bridge; ip link set east up; ip link set to-depot master east; ip link set to-van-nat master east")
+	onlineAt := func(h *hostdtest.Host, want string) {
+		t.Helper()
+		w.eventually(h.Name+" takes "+want+" to be online", func() bool {
+			return h.Run("run", "-e", `for _, h in ipairs(host.list()) do if h.online then print(h.name) end end`) == strings.ReplaceAll(want, " ", "\n")+"\n"
+		})
+	}
+	onlineAt(shop, "hq shop")
+	onlineAt(van, "depot van")
+	visit(t, van, "depot")
+	hq.Run("tag", "shop", "west")
+	depot.Run("tag", "shop", "east")
+	van.Run("exec", "create table stock(n)")
+	waiting := strings.TrimSpace(shop.Run("run", "--detach", "-e", `agent.go("van") return host.name()`))
+
+	w.sh("core", "ip link set to-depot master core; ip link set to-van-nat master core")
+	if got := shop.Run("wait", waiting); got != "\"van\"\n" {
+		t.Errorf("got %q", got)
+	}
+	onlineAt(shop, "depot hq shop van")
+	w.eventually("both tags stand", func() bool { return fmt.Sprint(sighting(van, "shop").Tags) == "[east west]" })
+	w.eventually("shop finds the table", func() bool { return shop.Run("run", "-e", `return host.holding("stock")`) == "[\"van\"]\n" })
+}
+
+func TestAnAddressChangesInMidTransfer(t *testing.T) {
+	w := newInternet(t)
+	hq, laptop := w.listener("hq"), w.behindNAT("laptop")
+	w.sh("laptop", "tc qdisc add dev wan root tbf rate 8mbit burst 32k latency 100ms")
+	w.sh("laptop-nat", "tc qdisc add dev to-laptop root tbf rate 8mbit burst 32k latency 100ms")
+	run := laptop.Command("run", "-e", `
+		local ballast, sum = {}, 0
+		for i = 1, 500000 do ballast[i] = math.random(); sum = sum + ballast[i] end
+		agent.go("hq")
+		for i = 1, #ballast do ballast[i] = 1 - ballast[i] end
+		agent.go("laptop")
+		for i = 1, #ballast do sum = sum - (1 - ballast[i]) end
+		return math.abs(sum) < 0.001`)
+	var output strings.Builder
+	run.Stdout, run.Stderr = &output, &output
+	if err := run.Start(); err != nil {
+		t.Fatal(err)
+	}
+	// Once on the way there, and once on the way back. Each time the laptop is
+	// without a network for a moment.
+	for i, counter := range []string{"tx_bytes", "rx_bytes"} {
+		w.eventually("a megabyte has crossed", func() bool {
+			var bytes int
+			_, _ = fmt.Sscan(w.sh("laptop", "cat /sys/class/net/wan/statistics/%s", counter), &bytes)
+			return bytes > 1<<20
+		})
+		w.sh("laptop", "ip address flush dev wan")
+		time.Sleep(500 * time.Millisecond)
+		w.sh("laptop", "ip address add 10.0.0.%d/24 dev wan; ip route add default via 10.0.0.1", 3+i)
+	}
+	if err := run.Wait(); err != nil || output.String() != "true\n" {
+		t.Errorf("got %q, %v", output.String(), err)
+	}
+	if attachments := strings.Count(laptop.Log(), "attached"); attachments != 1 || strings.Contains(hq.Log(), "cannot reach") {
+		t.Errorf("the link did not survive: %d attachments", attachments)
+	}
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sojourn-agents/sojourn/hostd/control"
+)
+
+func (s *session) grammar(into *commands) *kong.Kong {
+	return kong.Must(into,
+		kong.Name("hostd"),
+		kong.Description("Sojourn runs Lua agents that travel a fleet of sites, and SQL across them. Start with: hostd demo"),
+		kong.Writers(s.stdout, s.stderr),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
+		kong.Help(func(options kong.HelpOptions, ctx *kong.Context) error {
+			return errors.Join(errAnswered, kong.DefaultHelpPrinter(options, ctx))
+		}),
+		kong.WithHyphenPrefixedParameters(true),
+		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
+		kong.Bind(s),
+	)
+}
+
+// errAnswered ends the parse at --help or --version, where kong would exit, which the console must not.
+var errAnswered = errors.New("answered")
+
+// execute runs one command line. The console and the demo use it too.
+func (s session) execute(args ...string) error {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	var parsed commands
+	command, err := s.grammar(&parsed).Parse(shieldValues(args))
+	if errors.Is(err, errAnswered) {
+		return nil
+	}
+	if err != nil {
+		return control.Usage(fmt.Errorf("%w\nSee: %s --help", err, commandPath(err)))
+	}
+	if err := s.chooseDir(parsed.Dir); err != nil {
+		return err
+	}
+	err = command.Run()
+	switch {
+	case errors.Is(err, control.ErrNotServing):
+		return fmt.Errorf("%w. %s", err, s.howToServe())
+	case errors.Is(err, context.Canceled) && s.ctx.Err() != nil:
+		return control.ErrInterrupted
+	default:
+		return err
+	}
+}
+
+// commandPath names as much of a command as was understood before err.
+func commandPath(err error) string {
+	if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context.Selected() != nil {
+		return failure.Context.Selected().FullPath()
+	}
+	return "hostd"
+}
+
+// A negative number, or SQL or Lua that opens with a comment, is a value although it starts with a dash.
+var dashedValue = regexp.MustCompile(`^(-\.?[0-9]|--[^=]*\s)`)
+
+// shield hides such a dash from kong. No real argument can hold this byte.
+const shield = "\x00"
+
+func shieldValues(args []string) []string {
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if dashedValue.MatchString(arg) {
+			args[i] = shield + arg
+		}
+	}
+	return args
+}
+
+func decodeString(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("string")
+	if err != nil {
+		return err
+	}
+	target.SetString(strings.TrimPrefix(token.String(), shield))
+	return nil
+}
+
+type helpCommand struct {
+	Command []string `arg:"" optional:"" help:"The command to explain."`
+}
+
+func (c *helpCommand) Run(s *session) error { return s.execute(append(c.Command, "--help")...) }
+
+func usagef(format string, args ...any) error { return control.Usage(fmt.Errorf(format, args...)) }

@@ -1,0 +1,5 @@
+//go:build wide
+
+package main
+
+func init() { viewKills = 32 }
