@@ -1,0 +1,115 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/pgtest"
+)
+
+// postgres is a server with a database for each site.
+type postgres struct {
+	*pgtest.Server
+	t      hostdtest.TB
+	tables []table
+	made   int
+}
+
+func startPostgres(t hostdtest.TB, tables []table) *postgres {
+	server, err := pgtest.Start("fsync=off", "shared_buffers=1GB", "work_mem=256MB", "jit=off", "autovacuum=off",
+		"enable_partitionwise_join=on", "enable_partitionwise_aggregate=on")
+	must(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	p := &postgres{Server: server, t: t, tables: tables}
+	for _, site := range sites {
+		must(t, p.Exec(p.URL("postgres"), "CREATE DATABASE "+site))
+	}
+	for _, table := range tables {
+		for i, site := range table.holders {
+			var rows bytes.Buffer
+			for row := range table.share(i) {
+				for i, v := range row {
+					rows.WriteString(v.String())
+					rows.WriteByte("\t\n"[(i+1)/len(row)])
+				}
+			}
+			conn := p.connect(site)
+			p.run(conn, table.create())
+			_, err := conn.CopyFrom(context.Background(), &rows, "COPY "+table.name+" FROM STDIN")
+			must(t, err)
+			p.run(conn, table.finish())
+			p.run(conn, "VACUUM "+table.name)
+		}
+	}
+	return p
+}
+
+func (p *postgres) connect(database string) *pgconn.PgConn {
+	conn, err := pgconn.Connect(context.Background(), p.URL(database))
+	must(p.t, err)
+	p.t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	return conn
+}
+
+func (p *postgres) run(conn *pgconn.PgConn, sql string) {
+	must(p.t, conn.Exec(context.Background(), sql).Close())
+}
+
+// coordinators makes databases whose tables are all foreign, reached through
+// port. One asks the sites for estimates and one keeps its own statistics, since
+// either can be the faster. While they are set up, port must be fast.
+func (p *postgres) coordinators(port int) (list []engine) {
+	for _, remoteEstimates := range []bool{true, false} {
+		p.made++
+		name := fmt.Sprint("coordinator", p.made)
+		must(p.t, p.Exec(p.URL("postgres"), "CREATE DATABASE "+name))
+		conn := p.connect(name)
+		p.run(conn, "CREATE EXTENSION postgres_fdw")
+		for _, site := range sites {
+			p.run(conn, fmt.Sprintf(`CREATE SERVER %s FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '%d', dbname '%[1]s',
+					use_remote_estimate '%[3]t', async_capable 'true', fetch_size '10000', parallel_commit 'true');
+				CREATE USER MAPPING FOR CURRENT_USER SERVER %[1]s OPTIONS (password '%[4]s')`, site, port, remoteEstimates, pgtest.Password))
+		}
+		for _, table := range p.tables {
+			p.run(conn, foreignTable(table))
+			if !remoteEstimates {
+				p.run(conn, "ANALYZE "+table.name)
+			}
+		}
+		list = append(list, coordinator{conn})
+	}
+	return list
+}
+
+func foreignTable(t table) string {
+	columns := strings.ReplaceAll(t.columns, " PRIMARY KEY", "")
+	if len(t.holders) == 1 {
+		return fmt.Sprintf("CREATE FOREIGN TABLE %s (%s) SERVER %s", t.name, columns, t.holders[0])
+	}
+	sql := fmt.Sprintf("CREATE TABLE %s (%s) PARTITION BY LIST (((id - 1) %% %d));", t.name, columns, len(t.holders))
+	for i, site := range t.holders {
+		sql += fmt.Sprintf("CREATE FOREIGN TABLE %s_%s PARTITION OF %[1]s FOR VALUES IN (%[3]d) SERVER %[2]s OPTIONS (table_name '%[1]s');", t.name, site, i)
+	}
+	return sql
+}
+
+type coordinator struct{ conn *pgconn.PgConn }
+
+func (c coordinator) ask(sql string, patience time.Duration) (csv []byte, err error) {
+	ctx := context.Background()
+	if err := c.conn.Exec(ctx, fmt.Sprint("SET statement_timeout = ", patience.Milliseconds())).Close(); err != nil {
+		return nil, err
+	}
+	rows := c.conn.ExecParams(ctx, sql, nil, nil, nil, nil)
+	for rows.NextRow() {
+		csv = append(append(csv, bytes.Join(rows.Values(), []byte(","))...), '\n')
+	}
+	_, err = rows.Close()
+	return csv, err
+}
