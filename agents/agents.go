@@ -9,6 +9,8 @@ import (
 	"io"
 	"slices"
 
+	"github.com/sojourn-agents/sojourn/agents/broadcast"
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/agents/relief"
@@ -16,12 +18,17 @@ import (
 )
 
 // Config holds the settings of the built-in agents. The zero value is the default.
-type Config struct{}
+type Config struct {
+	Cache     cache.Config     `toml:"cache"`
+	Broadcast broadcast.Config `toml:"broadcast"`
+}
 
 // Agents is one host's built-in agents. It is a [runtime.Module].
 type Agents struct {
-	Catalog *catalog.Catalog
-	Queries *query.Service
+	Catalog   *catalog.Catalog
+	Cache     *cache.Cache
+	Queries   *query.Service
+	Broadcast *broadcast.Service
 
 	modules   []runtime.Module // each may use those before it
 	installed []runtime.Module
@@ -31,13 +38,16 @@ type Agents struct {
 type Listing = catalog.Listing
 
 // New returns the built-in agents, ready to be installed on one host.
-func New(Config) *Agents {
-	a := &Agents{Catalog: catalog.New()}
-	a.Queries = query.New(a.Catalog)
+func New(c Config) *Agents {
+	a := &Agents{Catalog: catalog.New(), Cache: cache.New(c.Cache)}
+	a.Queries = query.New(a.Catalog, a.Cache)
+	a.Broadcast = broadcast.New(c.Broadcast, a.Cache, a.Queries)
 	a.modules = []runtime.Module{
 		a.Catalog,
+		a.Cache,
 		relief.Module{},
 		a.Queries,
+		a.Broadcast,
 	}
 	return a
 }

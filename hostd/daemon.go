@@ -43,6 +43,7 @@ func (d *daemon) routes(s *control.Server) {
 
 	control.Import.Handle(s, d.importFile)
 	control.Exec.Handle(s, d.exec)
+	control.Hot.Handle(s, d.hot)
 }
 
 // openDaemon serves the host in dir.

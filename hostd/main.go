@@ -47,6 +47,7 @@ type commands struct {
 
 	Import importCommand `cmd:"" group:"SQL" help:"Load CSV, TSV or JSON Lines into this host's database."`
 	Exec   execCommand   `cmd:"" group:"SQL" help:"Run statements on this host's database, or at other hosts."`
+	Hot    hotCommand    `cmd:"" group:"SQL" help:"List the frequent queries."`
 
 	Service    serviceCommand    `cmd:"" group:"Set-up" help:"Write a systemd unit for this host."`
 	Completion completionCommand `cmd:"" group:"Set-up" help:"Print the completion script for a shell."`

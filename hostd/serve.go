@@ -8,10 +8,12 @@ import (
 	"net"
 	"os"
 
+	"github.com/sojourn-agents/sojourn/hostd/internal/web"
 	"github.com/sojourn-agents/sojourn/transport"
 )
 
 type serveCommand struct {
+	HTTP      string      `name:"http" help:"Serve a status page and Prometheus /metrics at this port of loopback, or at HOST:PORT with a token." placeholder:"ADDR"`
 	LogLevel  *slog.Level `help:"debug, info, warn or error, in place of log.level." placeholder:"LEVEL"`
 	LogFormat string      `help:"text or json, in place of log.format." enum:",text,json" default:"" placeholder:"FORMAT"`
 }
@@ -26,6 +28,15 @@ func (c *serveCommand) Run(s *session) (err error) {
 	if err != nil {
 		return err
 	}
+	// The address comes first, so that a host that cannot have it never says that it serves.
+	var page *web.Server
+	if c.HTTP != "" {
+		if page, err = web.Listen(c.HTTP, s.dir); err != nil {
+			return fmt.Errorf("--http %s: %w", c.HTTP, err)
+		}
+		defer page.Close()
+		log.Info("status page", "url", page.URL, "token", cmp.Or(page.TokenFile, "none"))
+	}
 	d, err := openDaemon(s.dir, conf, log)
 	if err != nil {
 		return err
@@ -35,6 +46,10 @@ func (c *serveCommand) Run(s *session) (err error) {
 			log.Info("stopped")
 		}
 	}()
+
+	if page != nil {
+		defer page.Serve(d.host, d.agents)()
+	}
 
 	self := d.host.Node().Self()
 	log.Info("serving", "host", self.Name, "address", cmp.Or(self.Address, "none"), "dir", s.dir, "version", transport.Version)

@@ -37,14 +37,14 @@ const (
 // Config is the [broadcast] table of hostd.toml. The zero value is the
 // default: results go over QUIC links, and there is no UDP carrier.
 type Config struct {
-	Off       bool     `toml:"off"`
-	Period    string   `toml:"period"`    // between cycles, such as "10s"
-	Always    []string `toml:"always"`    // queries to send however seldom they are asked
-	Send      []string `toml:"send"`      // UDP addresses, unicast or multicast
-	Rate      int      `toml:"rate"`      // bytes a second, to each of them
-	Listen    string   `toml:"listen"`    // a UDP address or multicast group
-	Interface string   `toml:"interface"` // for multicast
-	Trust     string   `toml:"trust"`     // stations to believe, beside admins and this host's relay and home
+	Off       bool         `toml:"off"`
+	Period    string       `toml:"period"`    // between cycles, such as "10s"
+	Always    []string     `toml:"always"`    // queries to send however seldom they are asked
+	Send      []string     `toml:"send"`      // UDP addresses, unicast or multicast
+	Rate      runtime.Size `toml:"rate"`      // a second, to each of them
+	Listen    string       `toml:"listen"`    // a UDP address or multicast group
+	Interface string       `toml:"interface"` // for multicast
+	Trust     string       `toml:"trust"`     // stations to believe, beside admins and this host's relay and home
 }
 
 // A Service is a runtime.Module: this host as a station and as a listener.

@@ -53,7 +53,7 @@ type target struct {
 func (s *Service) openCarrier() (*carrier, error) {
 	rate := cmp.Or(s.config.Rate, defaultRate)
 	if rate < packetSize || rate > 1<<30 {
-		return nil, fmt.Errorf("broadcast.rate is %d; give bytes a second, from %d to %d", rate, packetSize, 1<<30)
+		return nil, fmt.Errorf("broadcast.rate is %v a second; give from %d B to 1 GiB", rate, packetSize)
 	}
 	c := &carrier{Service: s, interval: packetSize * time.Second / time.Duration(rate), queued: make(chan struct{}, 1)}
 	for _, address := range s.config.Send {

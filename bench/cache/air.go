@@ -101,7 +101,7 @@ func listener(t hostdtest.TB) {
 	fleet := hostdtest.New(t)
 	hq := fleet.Add("hq", hostdtest.Set("broadcast.send", "["+address+"]"),
 		hostdtest.Set("broadcast.period", strconv.Quote(period.String())),
-		hostdtest.Set("broadcast.rate", fmt.Sprint(int(cyclePackets*1200/period.Seconds()))))
+		hostdtest.Set("broadcast.rate", fmt.Sprintf(`"%.0f B"`, cyclePackets*1200/period.Seconds())))
 	defer hq.Kill()
 	hq.Run("exec", "CREATE TABLE results(id INTEGER PRIMARY KEY, body BLOB)")
 	items := zipfItems()

@@ -4,6 +4,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -14,13 +15,14 @@ import (
 
 const (
 	defaultSize = 64 << 20
+	minSize     = 64 << 10
 	savePeriod  = time.Second
 )
 
 // Config is the [cache] table of hostd.toml. The zero value is the default.
 type Config struct {
-	Off  bool  `toml:"off"`
-	Size int64 `toml:"size"` // bytes
+	Off  bool         `toml:"off"`
+	Size runtime.Size `toml:"size"`
 }
 
 // A Cache is a runtime.Module. A host whose own cache is off still confirms
@@ -41,14 +43,12 @@ func New(c Config) *Cache {
 
 // Install loads the query table.
 func (c *Cache) Install(h *runtime.Host) error {
-	if c.config.Size < 0 {
-		return fmt.Errorf("cache.size is %d; give a number of bytes", c.config.Size)
-	}
-	if c.config.Size == 0 {
-		c.config.Size = defaultSize
+	size := cmp.Or(c.config.Size, defaultSize)
+	if size < minSize {
+		return fmt.Errorf("cache.size is %v; give at least %v, or set cache.off", size, runtime.Size(minSize))
 	}
 	c.host = h
-	c.Table = openTable(h.Shelf("cache"), c.config.Size, time.Now)
+	c.Table = openTable(h.Shelf("cache"), int64(size), time.Now)
 	h.Node().Handle(versionService, c.serveVersion)
 	h.Node().Handle(demandService, c.serveDemand)
 	h.Go(func(ctx context.Context) { every(ctx, savePeriod, c.save) })

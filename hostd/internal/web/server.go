@@ -1,6 +1,7 @@
 package web
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/subtle"
 	"errors"
@@ -25,47 +26,58 @@ const (
 	minTokenLength = 16
 )
 
-// A Server is a running status page.
+// A Server is the status page's address, and who may use it.
 type Server struct {
 	URL       string
 	TokenFile string // "" on loopback, where no token is needed
-	http      *http.Server
+
+	listener net.Listener
+	guard    func(http.Handler) http.Handler
 }
 
-// Serve starts serving at address: HOST:PORT, or a port alone for loopback.
-// Anywhere else it demands the token in the host's directory, made if need be.
-func Serve(address string, h *runtime.Host, builtIn *agents.Agents) (*Server, error) {
+// Listen takes address: HOST:PORT, or a port alone for loopback. Anywhere else
+// the server demands the token in the host's directory, made if need be.
+func Listen(address, dir string) (*Server, error) {
 	listener, err := net.Listen("tcp", withHost(address))
 	if err != nil {
-		return nil, fmt.Errorf("--http %s: %w", address, err)
+		return nil, err
 	}
-	o := &observer{host: h, builtIn: builtIn}
-	handler := routes(o.state, o.metrics())
-	s := &Server{URL: "http://" + listener.Addr().String()}
+	s := &Server{URL: "http://" + listener.Addr().String(), listener: listener, guard: onlyLocalNames}
 	if listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		handler = onlyLocalNames(handler)
-	} else {
-		s.TokenFile = filepath.Join(h.Dir(), tokenFile)
-		token, err := loadToken(s.TokenFile)
-		if err != nil {
-			return nil, errors.Join(err, listener.Close())
-		}
-		handler = withToken(token, handler)
+		return s, nil
 	}
-	s.http = &http.Server{
-		Handler: handler, ErrorLog: slog.NewLogLogger(h.Log().Handler(), slog.LevelWarn),
-		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+	s.TokenFile = filepath.Join(dir, tokenFile)
+	token, err := loadToken(s.TokenFile)
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
 	}
-	go func() {
-		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			h.Log().Error("the status page has stopped", "error", err)
-		}
-	}()
+	s.guard = func(next http.Handler) http.Handler { return withToken(token, next) }
 	return s, nil
 }
 
-// Close stops serving.
-func (s *Server) Close() error { return s.http.Close() }
+// Close gives the address up.
+func (s *Server) Close() { _ = s.listener.Close() }
+
+// Serve shows a host in the background. Call stop before closing the host.
+func (s *Server) Serve(h *runtime.Host, builtIn *agents.Agents) (stop func()) {
+	o := &observer{host: h, builtIn: builtIn}
+	server := &http.Server{
+		Handler: s.guard(routes(o.state, o.metrics())), ErrorLog: slog.NewLogLogger(h.Log().Handler(), slog.LevelWarn),
+		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+	}
+	go func() {
+		if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+			h.Log().Error("the status page has stopped", "error", err)
+		}
+	}()
+	return func() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		if server.Shutdown(ctx) != nil {
+			_ = server.Close()
+		}
+	}
+}
 
 func withHost(address string) string {
 	port := strings.TrimPrefix(address, ":")
