@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -54,14 +55,16 @@ func TestAnExistingDatabase(t *testing.T) {
 	wantFailure(t, h.Try("run", "-e", `db.query("SELECT * FROM wages")`), 1, "wages")
 }
 
-func TestChinookTour(t *testing.T) {
+// The invoices are those of the Chinook sample database if SOJOURN_CHINOOK names it, and else made up.
+func TestATourAddsUpAsSQLiteDoes(t *testing.T) {
 	t.Parallel()
-	chinook := os.Getenv("SOJOURN_CHINOOK")
-	if chinook == "" {
-		t.Skip("set SOJOURN_CHINOOK to the Chinook sample database")
-	}
+	whole := cmp.Or(os.Getenv("SOJOURN_CHINOOK"), filepath.Join(t.TempDir(), "invoices.db"))
 	sqlite := func(args ...string) string {
-		return output(t, exec.Command(need(t, "sqlite3"), append([]string{"-readonly", chinook}, args...)...))
+		return output(t, exec.Command(need(t, "sqlite3"), append([]string{whole}, args...)...))
+	}
+	if os.Getenv("SOJOURN_CHINOOK") == "" {
+		sqlite(`CREATE TABLE Invoice AS SELECT value AS InvoiceId, 'Straße ' || value || ', "rear"' AS BillingAddress,
+			round(0.99 * (value * value % 23), 2) AS Total FROM generate_series(1, 400)`)
 	}
 	f := hostdtest.New(t)
 	hosts := []*hostdtest.Host{f.Add("a"), f.Add("b"), f.Add("c")}

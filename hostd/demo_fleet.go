@@ -37,7 +37,9 @@ func startDemoFleet(ctx context.Context) (f *demoFleet, err error) {
 			return f, err
 		}
 	}
-	return f, nil
+	tables := f.daemons[demoFounder].agents.Catalog
+	return f, errors.Join(tables.Split(ctx, []string{"orders", "recalls"}, "tag:shop", false),
+		tables.Split(ctx, []string{"transfers"}, "", false), tables.Copied(ctx, []string{"products"}, demoFounder))
 }
 
 func (f *demoFleet) dir(name string) string { return filepath.Join(f.root, name) }

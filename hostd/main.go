@@ -30,7 +30,7 @@ type commands struct {
 	Leave   leaveCommand   `cmd:"" group:"Hosts" help:"Take this host out of the fleet in good order."`
 	Drain   drainCommand   `cmd:"" group:"Hosts" help:"Stop taking agents, and raise help for those here."`
 	Backup  backupCommand  `cmd:"" group:"Hosts" help:"Copy this host's state to a file while it serves."`
-	Restore restoreCommand `cmd:"" group:"Hosts" help:"Put a backup into an empty directory."`
+	Restore restoreCommand `cmd:"" group:"Hosts" help:"Put a backup in place of this directory's host."`
 	Recover recoverCommand `cmd:"" group:"Hosts" help:"Rejoin the fleet after a restore or a rollback."`
 
 	RunAgent runCommand     `cmd:"" name:"run" group:"Agents" help:"Launch an agent and follow it."`

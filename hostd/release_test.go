@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 )
 
@@ -25,15 +26,22 @@ func TestThePackageRunsTheDemo(t *testing.T) {
 	packages, err := filepath.Glob(filepath.Join(dist, "*.deb"))
 	check(t, err)
 	output(t, commandIn(dist, nil, dpkg, "--extract", packages[0], "root"))
-	wantParts(t, output(t, commandIn(dist, nil, "root/usr/bin/hostd", "demo")), "shop-3: ")
+	wantDemo(t, output(t, commandIn(dist, nil, "root/usr/bin/hostd", "demo")))
 }
 
+// This is go install as anyone would type it, with the checkout's last commit standing in for the
+// published repository and the module cache for the proxy, so nothing leaves the machine.
 func TestAnInstallFromGitRunsTheDemo(t *testing.T) {
-	checkout, err := filepath.Abs("..")
-	check(t, err)
+	const module = "github.com/sojourn-agents/sojourn"
+	ask := func(program string, args ...string) string {
+		return strings.TrimSpace(output(t, commandIn("..", nil, need(t, program), args...)))
+	}
 	work := t.TempDir()
-	output(t, commandIn(work, nil, need(t, "git"), "clone", "--quiet", "file://"+checkout, "clone"))
-	output(t, commandIn(filepath.Join(work, "clone"), []string{"GOBIN=" + work, "CGO_ENABLED=0"}, "go", "install", "-trimpath", "./hostd"))
-	check(t, os.RemoveAll(filepath.Join(work, "clone")))
-	wantParts(t, output(t, commandIn(work, nil, "./hostd", "demo")), "shop-3: ")
+	output(t, commandIn(work, []string{
+		"GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1", "GIT_CONFIG_VALUE_0=https://" + module,
+		"GIT_CONFIG_KEY_0=url.file://" + ask("git", "rev-parse", "--show-toplevel") + ".insteadOf",
+		"GONOPROXY=" + module, "GOPROXY=file://" + ask("go", "env", "GOMODCACHE") + "/cache/download", "GOSUMDB=off",
+		"GOMODCACHE=" + filepath.Join(work, "modules"), "GOBIN=" + work, "CGO_ENABLED=0",
+	}, "go", "install", "-modcacherw", "-trimpath", module+"/hostd@"+ask("git", "rev-parse", "HEAD")))
+	wantDemo(t, output(t, commandIn(work, nil, "./hostd", "demo")))
 }

@@ -164,8 +164,26 @@ func TestDemo(t *testing.T) {
 	scratch := t.TempDir()
 	cmd := hostdtest.New(t).Blank("nobody").Command("demo")
 	cmd.Env = append(cmd.Env, "TMPDIR="+scratch)
-	wantParts(t, output(t, cmd), "shop-3: ")
+	wantDemo(t, output(t, cmd))
 	if left, err := os.ReadDir(scratch); err != nil || len(left) > 0 {
 		t.Errorf("the demo left %v behind (%v)", left, err)
+	}
+}
+
+// wantDemo checks each chapter of the demo's output.
+func wantDemo(t *testing.T, story string) {
+	t.Helper()
+	wantParts(t, story, "shop-3: ", "(shop-2 is stopped)", "shop-3 takes over from shop-2", "10 kinds of tea, counted at shop-3")
+	if !regexp.MustCompile(`(?s)hostd hot\n.*SELECT[^\n]* 1 +[\d.]+ K?i?B`).MatchString(story) {
+		t.Errorf("the query table shows no hit in\n%s", story)
+	}
+	var revenues []float64
+	for _, row := range regexp.MustCompile(`(?m)^coffee +\d+ +([\d.]+)$`).FindAllStringSubmatch(story, -1) {
+		revenue, err := strconv.ParseFloat(row[1], 64)
+		check(t, err)
+		revenues = append(revenues, revenue)
+	}
+	if len(revenues) != 3 || revenues[1] != revenues[0] || revenues[2] != revenues[0]+90000 {
+		t.Errorf("the query, its repeat and the view after a sale of 90000 give %v", revenues)
 	}
 }

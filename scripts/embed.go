@@ -3,7 +3,7 @@ package scripts
 
 import "embed"
 
-// Files are the examples, and under demo/ the SQL that fills the demo's hosts.
+// Files are the examples, and under demo/ what only the demo needs.
 //
-//go:embed *.lua demo/*.sql
+//go:embed *.lua demo
 var Files embed.FS

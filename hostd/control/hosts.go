@@ -10,7 +10,7 @@ type HostHealth struct {
 	Name, Version, Address, Relay, Trouble string
 	Admin                                  bool
 	PID, Agents                            int
-	Uptime time.Duration
+	Uptime                                 time.Duration
 }
 
 // Health answers as soon as the daemon serves.

@@ -123,7 +123,7 @@ func (f *Fleet) Enrol(name string, options ...Option) *Host {
 		h.Run(append([]string{"join", name, token}, e.join...)...)
 	}
 	if len(e.settings) > 0 {
-		h.configure(e.settings)
+		h.Configure(e.settings...)
 	}
 	return h
 }
@@ -146,7 +146,8 @@ func (f *Fleet) founder() *Host {
 	return f.hosts[0]
 }
 
-func (h *Host) configure(settings []string) {
+// Configure changes hostd.toml. Each setting is a line such as `log.level = "debug"`.
+func (h *Host) Configure(settings ...string) {
 	t, path := h.fleet.t, filepath.Join(h.Dir, "hostd.toml")
 	t.Helper()
 	text, err := os.ReadFile(path)
