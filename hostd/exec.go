@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/hostd/table"
@@ -22,20 +21,14 @@ func (c *execCommand) Run(s *session) error {
 	if c.On == "" && (c.Key != "" || c.Detach) {
 		return usagef("--key and --detach go with --on HOSTS")
 	}
-	if c.SQL == nil || *c.SQL == "-" {
-		if isTerminal(s.stdin) {
-			s.notef("Type SQL, then Ctrl-D.")
-		}
-		input, err := s.readInput()
-		if err != nil {
-			return err
-		}
-		c.SQL = new(strings.TrimPrefix(string(input), "\ufeff"))
+	sql, err := s.readSQL(c.SQL)
+	if err != nil {
+		return err
 	}
 	if c.On != "" {
-		return execOn(s, c, *c.SQL)
+		return execOn(s, c, sql)
 	}
-	return ask(s, control.Exec, *c.SQL, c.formatFlags)
+	return ask(s, control.Exec, sql, c.formatFlags)
 }
 
 func execOn(*session, *execCommand, string) error { return errors.New("exec --on is not built yet") }

@@ -43,7 +43,10 @@ type Request struct {
 }
 
 // Progress counts the tasks of a query or of an `exec --on`.
-type Progress struct{ Done, Tasks int }
+type Progress struct {
+	Done, Tasks int
+	Waiting     string // the first site that has yet to answer, and why if that is known
+}
 
 // Sink takes an answer as it comes.
 type Sink interface {
@@ -284,7 +287,7 @@ func (r *answerReader) follow(ctx context.Context, id runtime.ID) (Outcome, erro
 
 // watch follows a manager to its end.
 func (s *Service) watch(ctx context.Context, id runtime.ID, progress func(Progress), see func(runtime.Event, event) error) (Trace, error) {
-	trace, done := Trace{ID: id}, 0
+	trace, done, open := Trace{ID: id}, 0, 0
 	for entry, err := range s.host.Follow(ctx, id) {
 		if err != nil {
 			return trace, cmp.Or(context.Cause(ctx), err)
@@ -296,8 +299,11 @@ func (s *Service) watch(ctx context.Context, id runtime.ID, progress func(Progre
 		if e.Kind == "done" || e.Kind == "failed" {
 			done++
 		}
-		if progress != nil && len(trace.Tasks) > 0 && trace.End.IsZero() {
-			progress(Progress{done, len(trace.Tasks)})
+		for open < len(trace.Tasks) && trace.Tasks[open].State != Pending {
+			open++
+		}
+		if progress != nil && open < len(trace.Tasks) {
+			progress(Progress{done, len(trace.Tasks), Absence{trace.Tasks[open].Site, trace.Tasks[open].Note}.String()})
 		}
 		if entry.Kind == runtime.Failed {
 			return trace, errors.New(entry.Text)

@@ -55,7 +55,7 @@ func TestErrorsGiveTheFix(t *testing.T) {
 		`SELECT totl FROM orders`: `total`,
 		`SELECT paid FROM orders`: `hostd tables split orders`,
 		`SELECT * FROM stock`:     `hostd tables split stock, or hostd tables copied stock`,
-		`SELECT count(*) FROM orders x JOIN orders y ON x.id = y.id`:        `--across-hosts`,
+		`SELECT count(*) FROM orders x JOIN orders y ON x.id = y.id`:          `--across-hosts`,
 		`SELECT id FROM orders WHERE abs(-9223372036854775807 - id / id) > 0`: `integer overflow`,
 	} {
 		f.refuse("hq", query.Request{SQL: sql}, want)

@@ -103,6 +103,13 @@ type Absence struct {
 	Why  string `json:"reason"`
 }
 
+func (a Absence) String() string {
+	if a.Why == "" {
+		return a.Site
+	}
+	return a.Site + " (" + a.Why + ")"
+}
+
 // Absences are the sites that an answer lacks.
 type Absences []Absence
 
@@ -122,7 +129,7 @@ func (all Absences) String() string {
 	for i, absence := range all {
 		parts[i] = absence.Site
 		if i < explained {
-			parts[i] += " (" + absence.Why + ")"
+			parts[i] = absence.String()
 		}
 	}
 	return strings.Join(parts, ", ")
