@@ -43,6 +43,12 @@ func (d *daemon) routes(s *control.Server) {
 
 	control.Import.Handle(s, d.importFile)
 	control.Exec.Handle(s, d.exec)
+	control.ExecOn.Handle(s, d.execOn)
+	control.Tables.Handle(s, d.tables)
+	control.Split.Handle(s, d.split)
+	control.Copied.Handle(s, d.copied)
+	control.Query.Handle(s, d.query)
+	control.SiteProgress.Handle(s, d.progress)
 	control.Hot.Handle(s, d.hot)
 }
 

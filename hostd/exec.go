@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/hostd/table"
@@ -26,12 +25,10 @@ func (c *execCommand) Run(s *session) error {
 		return err
 	}
 	if c.On != "" {
-		return execOn(s, c, sql)
+		return ask(s, control.ExecOn, control.ExecOnRequest{On: c.On, SQL: sql, Key: c.Key, Detach: c.Detach}, c.formatFlags)
 	}
 	return ask(s, control.Exec, sql, c.formatFlags)
 }
-
-func execOn(*session, *execCommand, string) error { return errors.New("exec --on is not built yet") }
 
 func (d *daemon) exec(ctx context.Context, sql string, r *control.Reply) error {
 	changed, err := d.host.Site().Exec(ctx, sql, func(rows *sitedb.Rows) error {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/runtime"
 )
@@ -76,11 +77,21 @@ func (d *daemon) readEvents(ctx context.Context, id runtime.ID, req control.Foll
 	if req.SoFar {
 		read = d.host.Logs
 	}
+	first, job := true, false
 	for e, err := range read(ctx, id) {
 		if err != nil {
 			return err
 		}
+		if first && req.Collects {
+			_, job = query.JobOf(e)
+		}
+		first = false
 		event := eventOf(e, id)
+		if job && !event.Last {
+			continue
+		} else if job {
+			event = control.Event{Kind: control.Returned, Last: true} // Collect says how it ended
+		}
 		if event.Kind == control.Returned && !event.Last {
 			continue // a child's results are its parent's business
 		}

@@ -45,9 +45,12 @@ type commands struct {
 	Send     sendCommand    `cmd:"" group:"Agents" help:"Mail a value to an agent."`
 	Console  consoleCommand `cmd:"" group:"Agents" help:"Type Lua and SQL at a prompt that travels."`
 
-	Import importCommand `cmd:"" group:"SQL" help:"Load CSV, TSV or JSON Lines into this host's database."`
-	Exec   execCommand   `cmd:"" group:"SQL" help:"Run statements on this host's database, or at other hosts."`
-	Hot    hotCommand    `cmd:"" group:"SQL" help:"List the frequent queries."`
+	Import   importCommand   `cmd:"" group:"SQL" help:"Load CSV, TSV or JSON Lines into this host's database."`
+	Exec     execCommand     `cmd:"" group:"SQL" help:"Run statements on this host's database, or at other hosts."`
+	Tables   tablesCommand   `cmd:"" group:"SQL" help:"List the fleet's tables, or declare how they are held."`
+	Query    queryCommand    `cmd:"" group:"SQL" help:"Answer a SELECT as one database holding all the fleet's rows would."`
+	Progress progressCommand `cmd:"" group:"SQL" help:"Show how far a query or an exec --on has got at each site."`
+	Hot      hotCommand      `cmd:"" group:"SQL" help:"List the frequent queries."`
 
 	Service    serviceCommand    `cmd:"" group:"Set-up" help:"Write a systemd unit for this host."`
 	Completion completionCommand `cmd:"" group:"Set-up" help:"Print the completion script for a shell."`

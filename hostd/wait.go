@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/hostd/table"
 	"github.com/sojourn-agents/sojourn/runtime"
@@ -16,7 +17,7 @@ type waitCommand struct {
 
 func (c *waitCommand) Run(s *session) error {
 	flags := eventFlags{Format: c.Format}
-	last, err := s.watch(control.FollowRequest{ID: c.ID}, flags)
+	last, err := s.watch(control.FollowRequest{ID: c.ID, Collects: true}, flags)
 	switch {
 	case err != nil && s.ctx.Err() != nil:
 		return control.Interruption(fmt.Errorf("interrupted; agent %s goes on", c.ID))
@@ -31,11 +32,15 @@ func (c *waitCommand) Run(s *session) error {
 
 // collect prints the results of an agent that has returned.
 func (d *daemon) collect(ctx context.Context, req control.AgentRequest, r *control.Reply) error {
-	id := d.agentID(req.ID)
+	id, first := d.agentID(req.ID), true
 	for event, err := range d.host.Follow(ctx, id) {
 		if err != nil {
 			return err
 		}
+		if job, ok := query.JobOf(event); ok && first {
+			return d.collectJob(ctx, job, id, r)
+		}
+		first = false
 		if event.Agent == id && event.Kind == runtime.Returned {
 			text, err := appendEvent(nil, eventOf(event, id), r.Style.Format == table.JSON)
 			if err != nil {

@@ -3,6 +3,7 @@ package query
 import (
 	"fmt"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/internal/plan"
 	"github.com/sojourn-agents/sojourn/transport/wire"
@@ -19,7 +20,8 @@ type order struct {
 	Tables  []catalog.Table
 	// Attended means that the asker waits at the manager's host, and merges the
 	// results itself, straight to its user.
-	Attended bool
+	Attended  bool
+	Cacheable bool // its tasks may be looked up in the query table, and kept there
 }
 
 // assignment is a task as its agent carries it.
@@ -40,12 +42,15 @@ type copyCheck struct {
 // ticket is what the manager keeps of a task, to know its result by.
 type ticket struct {
 	Hosts, Parts []string
+	Keep         bool      // its finding goes into the query table,
+	Key          cache.Key // under this key
 }
 
 // finding is what a site found: a batch, or which of its copies are stale.
 type finding struct {
 	Site  string
 	Stale []string
+	Rows  int64
 	Batch parcel
 	// The versions of what was read; "" if not read, or not proved.
 	Version, StoreVersion string
@@ -70,6 +75,7 @@ type answer struct {
 	Columns []string
 	Rows    parcel
 	Merged  bool
+	Sources []cache.Source // of the merged rows
 	Results []result
 }
 

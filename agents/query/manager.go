@@ -59,19 +59,27 @@ func (s *Service) progressOf(c *vm.Call) (*prepared, []result, error) {
 	return p, results, nil
 }
 
-// nextRound is next_round(order, results): a list of {hosts, input, ticket},
-// which is empty when it is time to merge.
+// nextRound is next_round(order, results): a list of tasks, which is empty when it
+// is time to merge. Each has hosts, a ticket, and either the input for its agent
+// or, as hit, what the query table holds.
 func (s *Service) nextRound(step *runtime.Step, c *vm.Call) error {
 	p, results, err := s.progressOf(c)
 	if err != nil {
 		return err
 	}
-	var tasks []plan.Task
+	var (
+		tasks []plan.Task
+		hits  []*finding
+	)
 	if err := step.Block(func(ctx context.Context) error {
 		current, done, err := s.resume(p, step.Agent(), results)
-		if err == nil {
-			tasks, err = current.Next(ctx, done)
+		if err != nil {
+			return err
 		}
+		if tasks, err = current.Next(ctx, done); err != nil {
+			return err
+		}
+		hits, err = s.matchTasks(ctx, step, p, tasks)
 		return err
 	}); err != nil {
 		return err
@@ -80,15 +88,25 @@ func (s *Service) nextRound(step *runtime.Step, c *vm.Call) error {
 	list := vm.NewTable(len(tasks), 0)
 	rank := s.ranking(p.order, results)
 	inputs := map[string]vm.Value{} // sites often have the same work, which a snapshot then holds once
-	for _, task := range tasks {
-		input := encode(p.assign(task, len(tasks)))
-		if _, seen := inputs[input]; !seen {
-			inputs[input] = vm.String(input)
-		}
+	for i, task := range tasks {
+		a, t := p.assign(task, len(tasks)), ticket{Hosts: task.Hosts, Parts: task.Parts}
 		entry := vm.NewTable(0, 4)
 		entry.SetField("hosts", luaList(rank(task.Hosts)))
-		entry.SetField("input", inputs[input])
-		entry.SetField("ticket", vm.String(encode(ticket{task.Hosts, task.Parts})))
+		if hits[i] != nil {
+			hit := hits[i].report()
+			hit.SetField("site", vm.String(hits[i].Site))
+			entry.SetField("hit", hit.Value())
+		} else {
+			input := encode(a)
+			if _, seen := inputs[input]; !seen {
+				inputs[input] = vm.String(input)
+			}
+			entry.SetField("input", inputs[input])
+			if t.Keep = p.Cacheable; t.Keep {
+				t.Key = taskKey(task, a)
+			}
+		}
+		entry.SetField("ticket", vm.String(encode(t)))
 		list.Append(entry.Value())
 	}
 	return c.Return(list.Value())
@@ -142,14 +160,24 @@ func (s *Service) ranking(o order, results []result) func(hosts []string) []stri
 	}
 }
 
-// accept is accept(ticket [, finding]): a task's result. With no finding the task is missing.
-func (s *Service) accept(_ *runtime.Step, c *vm.Call) (err error) {
+// accept is accept(order, ticket [, finding]): a task's result. With no finding the task is missing.
+func (s *Service) accept(step *runtime.Step, c *vm.Call) (err error) {
 	var r result
-	if r.Ticket, err = argument[ticket](c, 1); err != nil {
+	if r.Ticket, err = argument[ticket](c, 2); err != nil {
 		return err
 	}
-	if !c.Arg(2).IsNil() {
-		if r.Finding, err = argument[finding](c, 2); err != nil {
+	if c.Arg(3).IsNil() {
+		return c.Return(vm.String(encode(r)))
+	}
+	if r.Finding, err = argument[finding](c, 3); err != nil {
+		return err
+	}
+	if r.Ticket.Keep {
+		p, err := s.orderOf(c)
+		if err != nil {
+			return err
+		}
+		if err := s.keepFinding(step, p, r); err != nil {
 			return err
 		}
 	}
@@ -191,7 +219,7 @@ func (s *Service) conclude(step *runtime.Step, p *prepared, results []result) (s
 	if p.Attended {
 		return encode(answer{Results: results}), nil
 	}
-	a := answer{Merged: true}
+	a := answer{Merged: true, Sources: sourcesOf(results)}
 	err := step.Block(func(ctx context.Context) error {
 		current, done, err := s.resume(p, step.Agent(), results)
 		if err != nil {

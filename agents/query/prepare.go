@@ -56,6 +56,7 @@ func (s *Service) prepare(ctx context.Context, r Request, resolve resolver) (*pr
 	if err != nil {
 		return p, s.hintAtNewColumns(ctx, p.order, err)
 	}
+	p.Cacheable = !r.NoCache && !r.Each && p.plan.Deterministic()
 	return p, nil
 }
 

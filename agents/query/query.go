@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sojourn-agents/sojourn/agents/internal/batch"
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/runtime"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
@@ -31,15 +33,17 @@ var managerScript = runtime.Script{Name: "query", Source: `return require("query
 type Request struct {
 	SQL         string
 	Params      []sitedb.Value
-	Timeout     time.Duration // without progress; 0 is the default
-	Partial     bool          // answer from the sites that can be used
-	AcrossHosts bool          // match the rows of split tables wherever they are
-	Each        bool          // run at each site by itself
-	On          string        // with Each: at these hosts
-	Plain       bool          // no rewrites: fetch the tables, and run the query on them
-	MaxAge      time.Duration
-	NoCache     bool
+	Timeout     time.Duration  // without progress; 0 is the default
+	Partial     bool           // answer from the sites that can be used
+	AcrossHosts bool           // match the rows of split tables wherever they are
+	Each        bool           // run at each site by itself
+	On          string         // with Each: at these hosts
+	Plain       bool           // no rewrites: fetch the tables, and run the query on them
+	MaxAge      time.Duration  // accept a kept answer this old, without asking the sites
+	NoCache     bool           // neither read nor fill the query table
 	Progress    func(Progress) // optional
+
+	background bool // it refreshes a kept answer, and nobody waits for it
 }
 
 // Progress counts the tasks of a query or of an `exec --on`.
@@ -77,19 +81,17 @@ func (r *Rows) Flush() error { return nil }
 type Outcome struct {
 	Missing Absences // only if Partial was asked for
 	Trace   Trace
-	Age     time.Duration
-	Cached  bool
+	Age     time.Duration // of an answer that MaxAge allowed
+	Cached  bool          // the whole answer came from the query table
+
+	provenance provenance
 }
 
 // errOutdated means that a plan was made from remembered tables that have since changed.
 var errOutdated = errors.New("the tables have changed")
 
-// Query answers a SELECT as one database holding all the rows would. When it
-// returns, for whatever reason, its agents are ended and its batches removed.
-func (s *Service) Query(ctx context.Context, r Request, sink Sink) (Outcome, error) {
-	if r.Timeout < 0 {
-		return Outcome{}, errors.New("the timeout cannot be negative")
-	}
+// execute has agents answer a query.
+func (s *Service) execute(ctx context.Context, r Request, sink Sink) (Outcome, error) {
 	// Plan from memory, and check that while the agents are out.
 	p, err := s.prepare(ctx, r, s.catalog.Recall)
 	if doubted := !r.Each && p != nil && slices.ContainsFunc(p.Tables, unfixed); err == nil {
@@ -142,7 +144,7 @@ func (s *Service) run(ctx context.Context, r Request, p *prepared, sink Sink, do
 		if !reader.begun {
 			err = cmp.Or(reader.mayBegin(), err)
 		}
-		if trace := outcome.Trace; trace.ID != "" && !errors.Is(err, errOutdated) {
+		if trace := outcome.Trace; trace.ID != "" && !r.background && !errors.Is(err, errOutdated) {
 			trace.SQL = r.SQL
 			s.recent.add(trace)
 		}
@@ -161,7 +163,9 @@ func (s *Service) run(ctx context.Context, r Request, p *prepared, sink Sink, do
 	if !p.Attended {
 		defer s.mindLink(ctx, id.Home(), r.timeout(), cancel)()
 	}
-	return reader.follow(ctx, id)
+	outcome, err = reader.follow(ctx, id)
+	outcome.provenance = provenance{p.plan.Deterministic(), p.Tables, reader.sources}
+	return outcome, err
 }
 
 // managesHere says whether the manager runs at this host. A dial-out host leaves
@@ -255,6 +259,7 @@ type answerReader struct {
 	progress func(Progress)
 	mayBegin func() error
 	begun    bool
+	sources  []cache.Source // of what was poured
 }
 
 func (r *answerReader) follow(ctx context.Context, id runtime.ID) (Outcome, error) {
@@ -349,9 +354,11 @@ func (r *answerReader) pour(ctx context.Context, id runtime.ID, a answer) error 
 		if err := r.begin(current.Columns()); err != nil {
 			return err
 		}
+		r.sources = sourcesOf(a.Results)
 		return current.Merge(ctx, done, r.sink.Row)
 	}
 
+	r.sources = a.Sources
 	if err := r.begin(a.Columns); err != nil {
 		return err
 	}
@@ -360,15 +367,19 @@ func (r *answerReader) pour(ctx context.Context, id runtime.ID, a answer) error 
 		return err
 	}
 	defer source.Close()
-	rows, err := batch.NewReader(bufio.NewReader(source))
+	return pourBatch(bufio.NewReader(source), len(a.Columns), r.sink)
+}
+
+func pourBatch(source io.Reader, columns int, sink Sink) error {
+	rows, err := batch.NewReader(source)
 	if err != nil {
 		return err
 	}
-	if rows.Columns() != len(a.Columns) {
+	if rows.Columns() != columns {
 		return errors.New("the answer's rows do not fit its columns")
 	}
 	for rows.Next() {
-		if err := r.sink.Row(rows.Row()); err != nil {
+		if err := sink.Row(rows.Row()); err != nil {
 			return err
 		}
 	}

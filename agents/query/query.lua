@@ -18,33 +18,46 @@ return function(query, options)
     if host.name() ~= agent.home() then agent.go(agent.home()) end
   end
 
+  local function take(task, found, event)
+    at_home()
+    local result = sql.accept(query, task.ticket, found.finding)
+    event.result, event.rows, event.bytes, event.stale = nil, found.rows, found.bytes, found.stale
+    if options.each then
+      event.answer = sql.answer_of_one(query, result)
+    else
+      results[#results + 1] = result
+    end
+    return event
+  end
+
   local function round(tasks)
     rounds = rounds + 1
-    local sites = {}
+    local sites, misses = {}, {}
     for number, task in ipairs(tasks) do
-      task.run, sites[number] = subqueries, task.hosts
+      task.number, task.run, sites[number] = number, subqueries, task.hosts
     end
     log { kind = "round", round = rounds, sites = sites }
 
-    function options.on_event(event)
-      local found = event.result
-      if found then
-        at_home()
-        local result = sql.accept(tasks[event.task].ticket, found.result)
-        event.result, event.rows, event.bytes, event.stale = nil, found.rows, found.bytes, found.stale
-        if options.each then
-          event.answer = sql.answer_of_one(query, result)
-        else
-          results[#results + 1] = result
-        end
+    -- Only what the query table lacks gets an agent.
+    for number, task in ipairs(tasks) do
+      if task.hit then
+        log(take(task, task.hit, { kind = "done", task = number, host = task.hit.site, cached = true }))
+      else
+        misses[#misses + 1] = task
       end
-      log(event)
     end
 
-    local _, missing = manage(tasks, options)
+    function options.on_event(event)
+      local task = misses[event.task]
+      event.task = task.number
+      log(event.result and take(task, event.result, event) or event)
+    end
+
+    local _, missing = manage(misses, options)
     for _, gap in ipairs(missing) do
-      log { kind = "missing", task = gap.task, hosts = gap.hosts }
-      results[#results + 1] = sql.accept(tasks[gap.task].ticket)
+      local task = misses[gap.task]
+      log { kind = "missing", task = task.number, hosts = gap.hosts }
+      results[#results + 1] = sql.accept(query, task.ticket)
     end
     if #missing > 0 and not options.partial then
       error(sql.lacking(json.encode(missing)), 0)

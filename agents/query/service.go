@@ -11,6 +11,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/runtime"
 )
@@ -29,6 +30,7 @@ var (
 type Service struct {
 	host    *runtime.Host
 	catalog *catalog.Catalog
+	cache   *cache.Cache
 	spool   *spool
 	orders  sync.Map // encoded order -> *prepared, while its asker waits here
 	recent  recent
@@ -36,7 +38,9 @@ type Service struct {
 }
 
 // New returns a service that is ready to be installed.
-func New(c *catalog.Catalog) *Service { return &Service{catalog: c} }
+func New(tables *catalog.Catalog, results *cache.Cache) *Service {
+	return &Service{catalog: tables, cache: results}
+}
 
 // Install implements [runtime.Module].
 func (s *Service) Install(h *runtime.Host) (err error) {

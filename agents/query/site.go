@@ -12,7 +12,7 @@ import (
 )
 
 // runTask is site.run(assignment), which a task agent calls at its site. It
-// gives {result, rows, bytes, stale}; or nil, why it is blocked, and whether
+// gives {finding, rows, bytes, stale}; or nil, why it is blocked, and whether
 // that is for good.
 func (s *Service) runTask(step *runtime.Step, c *vm.Call) error {
 	a, err := argument[assignment](c, 1)
@@ -21,13 +21,12 @@ func (s *Service) runTask(step *runtime.Step, c *vm.Call) error {
 	}
 	var (
 		found   finding
-		rows    int64
 		blocked error
 	)
 	err = step.Block(func(ctx context.Context) (err error) {
 		out := s.spool.draft(min(a.InlineLimit, inlinePerTask))
 		defer out.discard()
-		found, rows, err = s.read(ctx, a, out)
+		found, err = s.read(ctx, a, out)
 		if err == nil && len(found.Stale) == 0 {
 			// A task is done only when its rows no longer depend on this site.
 			found.Batch, blocked = s.spool.deliver(ctx, step.Agent().Root(), out, a.Durable)
@@ -47,18 +46,23 @@ func (s *Service) runTask(step *runtime.Step, c *vm.Call) error {
 	case blocked != nil:
 		return c.Return(vm.Nil, vm.String("cannot deliver its rows: "+blocked.Error()))
 	}
+	return c.Return(found.report().Value())
+}
+
+// report is a finding as Lua sees it.
+func (f finding) report() *vm.Table {
 	report := vm.NewTable(0, 4)
-	report.SetField("result", vm.String(encode(found)))
-	report.SetField("rows", vm.Number(float64(rows)))
-	report.SetField("bytes", vm.Number(float64(found.Batch.Size)))
-	if len(found.Stale) > 0 {
-		report.SetField("stale", luaList(found.Stale))
+	report.SetField("finding", vm.String(encode(f)))
+	report.SetField("rows", vm.Number(float64(f.Rows)))
+	report.SetField("bytes", vm.Number(float64(f.Batch.Size)))
+	if len(f.Stale) > 0 {
+		report.SetField("stale", luaList(f.Stale))
 	}
-	return c.Return(report.Value())
+	return report
 }
 
 // read runs the task on one snapshot, unless a copy that it needs is stale there.
-func (s *Service) read(ctx context.Context, a assignment, out *draft) (found finding, rows int64, err error) {
+func (s *Service) read(ctx context.Context, a assignment, out *draft) (found finding, err error) {
 	found.Site = s.host.Name()
 	err = s.host.Site().Read(ctx, func(snapshot *sitedb.Snapshot) error {
 		for _, check := range a.Copies {
@@ -82,7 +86,7 @@ func (s *Service) read(ctx context.Context, a assignment, out *draft) (found fin
 				return err
 			}
 		}
-		if rows, err = plan.Run(ctx, snapshot, found.Site, a.Work, out); err != nil {
+		if found.Rows, err = plan.Run(ctx, snapshot, found.Site, a.Work, out); err != nil {
 			return err
 		}
 		if version, proved := snapshot.Version(); proved {
@@ -90,7 +94,7 @@ func (s *Service) read(ctx context.Context, a assignment, out *draft) (found fin
 		}
 		return nil
 	})
-	return found, rows, err
+	return found, err
 }
 
 func (s *Service) supplyStore(snapshot *sitedb.Snapshot) error {

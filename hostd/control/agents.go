@@ -16,6 +16,8 @@ type FollowRequest struct {
 	ID    string
 	Skip  int  // how many the client has had already
 	SoFar bool // do not wait for more
+	// Collects means that Collect comes next. Of a query or an exec --on, only the end is then sent.
+	Collects bool
 }
 
 // An EventKind says what an Event is.
