@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
@@ -46,17 +47,30 @@ func tables(orders int) []table {
 				return []sitedb.Value{integer(id), text("category%02d", r.IntN(20)), money(r, 100)}
 			}},
 		{"stores", "id integer PRIMARY KEY, city text", "", hq, stores,
-			func(r *rand.Rand, id int) []sitedb.Value { return []sitedb.Value{integer(id), text("city%02d", r.IntN(40))} }},
+			func(r *rand.Rand, id int) []sitedb.Value {
+				return []sitedb.Value{integer(id), text("city%02d", r.IntN(40))}
+			}},
 	}
 }
 
-// share yields the rows of one holder, the same each time.
-func (t table) share(holder int) func(func([]sitedb.Value) bool) {
-	return func(yield func([]sitedb.Value) bool) {
-		r := rand.New(rand.NewPCG(uint64(len(t.name)), uint64(holder)))
-		for id := 1 + holder; id <= t.rows && yield(t.row(r, id)); id += len(t.holders) {
+// tsv gives the rows of one holder, the same each time.
+func (t table) tsv(holder int) (text []byte) {
+	r := rand.New(rand.NewPCG(uint64(len(t.name)), uint64(holder)))
+	for id := 1 + holder; id <= t.rows; id += len(t.holders) {
+		for _, value := range t.row(r, id) {
+			text = append(append(text, value.String()...), '\t')
 		}
+		text[len(text)-1] = '\n'
 	}
+	return text
+}
+
+func (t table) header() string {
+	var names []string
+	for column := range strings.SplitSeq(t.columns, ",") {
+		names = append(names, strings.Fields(column)[0])
+	}
+	return strings.Join(names, "\t") + "\n"
 }
 
 func (t table) create() string { return fmt.Sprintf("CREATE TABLE %s (%s)", t.name, t.columns) }

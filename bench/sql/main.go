@@ -40,27 +40,23 @@ func main() {
 		must(t, err)
 		chosen := slices.DeleteFunc(queries, func(q query) bool { return !pattern.MatchString(q.name) })
 		star := tables(*orders)
-		var files string
 		var peer *postgres
-		if wants("loopback") || wants("link") || wants("point") {
-			files = writeSites(t, star)
-		}
 		if wants("loopback") || wants("link") {
 			peer = startPostgres(t, star)
 		}
 		if wants("loopback") || wants("point") {
-			ours := startFleet(t, files, nil)
+			ours := startFleet(t, star, nil)
 			if wants("loopback") {
 				onLoopback(t, chosen, ours, peer.coordinators(peer.Port()))
 			}
 			if wants("point") {
-				pointQuery(t, ours)
+				pointQuery(ours)
 			}
 			ours.stop()
 		}
 		if wants("link") {
 			l := &links{t: t}
-			ours := startFleet(t, files, l)
+			ours := startFleet(t, star, l)
 			onLinks(t, chosen, l, ours, peer.coordinators(l.tcp(fmt.Sprint("127.0.0.1:", peer.Port()))))
 			ours.stop()
 		}

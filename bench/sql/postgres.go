@@ -32,16 +32,9 @@ func startPostgres(t hostdtest.TB, tables []table) *postgres {
 	}
 	for _, table := range tables {
 		for i, site := range table.holders {
-			var rows bytes.Buffer
-			for row := range table.share(i) {
-				for i, v := range row {
-					rows.WriteString(v.String())
-					rows.WriteByte("\t\n"[(i+1)/len(row)])
-				}
-			}
 			conn := p.connect(site)
 			p.run(conn, table.create())
-			_, err := conn.CopyFrom(context.Background(), &rows, "COPY "+table.name+" FROM STDIN")
+			_, err := conn.CopyFrom(context.Background(), bytes.NewReader(table.tsv(i)), "COPY "+table.name+" FROM STDIN")
 			must(t, err)
 			p.run(conn, table.finish())
 			p.run(conn, "VACUUM "+table.name)

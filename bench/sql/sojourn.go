@@ -1,0 +1,138 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/hostd/control"
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
+	output "github.com/sojourn-agents/sojourn/hostd/table"
+)
+
+// sojourn is a fleet of hostd processes with the cache off. The first host is asked, and holds no rows.
+type sojourn struct {
+	t     hostdtest.TB
+	fleet *hostdtest.Fleet
+	links *links // nil if the hosts reach each other directly
+	hosts []*hostdtest.Host
+}
+
+func newSojourn(t hostdtest.TB, l *links) *sojourn {
+	s := &sojourn{t: t, fleet: hostdtest.New(t), links: l}
+	s.add("coordinator")
+	return s
+}
+
+func (s *sojourn) add(name string) *hostdtest.Host {
+	options := []hostdtest.Option{hostdtest.Set("cache.off", "true")}
+	if s.links != nil {
+		listen, advertise := s.links.udp()
+		options = append(options, hostdtest.Flags("--listen", listen, "--advertise", advertise))
+	}
+	s.hosts = append(s.hosts, s.fleet.Add(name, options...))
+	return s.hosts[len(s.hosts)-1]
+}
+
+func startFleet(t hostdtest.TB, tables []table, l *links) *sojourn {
+	s, byName := newSojourn(t, l), map[string]*hostdtest.Host{}
+	for _, name := range sites {
+		byName[name] = s.add(name)
+	}
+	for _, table := range tables {
+		for i, holder := range table.holders {
+			site := byName[holder]
+			file := filepath.Join(filepath.Dir(site.Dir), table.name+".tsv")
+			must(t, os.WriteFile(file, append([]byte(table.header()), table.tsv(i)...), 0o600))
+			site.Run("exec", table.create())
+			site.Run("import", table.name, file)
+			site.Run("exec", table.finish())
+		}
+		if len(table.holders) > 1 {
+			s.hosts[0].Run("tables", "split", "--across-hosts", table.name)
+		}
+	}
+	return s
+}
+
+func (s *sojourn) stop() {
+	for _, h := range s.hosts {
+		h.Kill()
+	}
+}
+
+func (s *sojourn) ask(sql string, patience time.Duration) ([]byte, error) {
+	return s.query(control.QueryRequest{SQL: sql}, patience)
+}
+
+func (s *sojourn) query(request control.QueryRequest, patience time.Duration) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var csv bytes.Buffer
+	err := control.Query.Call(ctx, s.hosts[0].Dir, request, control.Terminal{Output: &csv, Style: output.Style{Format: output.CSV}})
+	_, rows, _ := bytes.Cut(csv.Bytes(), []byte("\n"))
+	return rows, err
+}
+
+// expect runs a query whose answer is one number.
+func (s *sojourn) expect(want int, request control.QueryRequest) {
+	got, err := s.query(request, longPatience)
+	must(s.t, err)
+	if strings.TrimSpace(string(got)) != strconv.Itoa(want) {
+		s.t.Fatalf("%s gave %q, not %d", request.SQL, got, want)
+	}
+}
+
+// run launches an agent from the daemon's socket, and waits for its end.
+func (s *sojourn) run(lua string) {
+	ctx, dir := context.Background(), s.hosts[0].Dir
+	id, err := control.Launch.First(ctx, dir, control.LaunchRequest{Name: "trip", Source: lua})
+	must(s.t, err)
+	for news, err := range control.Follow.Items(ctx, dir, control.FollowRequest{ID: id}) {
+		must(s.t, err)
+		for _, event := range news.Events {
+			if event.Kind == control.Failed {
+				s.t.Fatalf("%s", event.Text)
+			}
+		}
+	}
+}
+
+func pointQuery(s *sojourn) {
+	const trip, trips = `agent.go("shop1") agent.go(agent.home())`, 10
+	times := medians(300,
+		func(i int) {
+			id := 1 + i*7919%*orders
+			s.expect(id, control.QueryRequest{SQL: "SELECT id FROM orders WHERE id = ?", Params: []string{strconv.Itoa(id)}})
+		},
+		func(int) { s.run(trip) },
+		func(int) { s.run(fmt.Sprintf("for i = 1, %d do %s end", 1+trips, trip)) },
+	)
+	query, launched, underWay := ms(times[0]), ms(times[1]), ms(times[2]-times[1])/trips
+	fmt.Println("| from the daemon's socket | ms | the query takes | target |\n|---|--:|--:|---|")
+	fmt.Printf("| a point query on three sites | %.2f | | |\n", query)
+	fmt.Printf("| an agent sent to a site and back | %.2f | **%.1f×** | under 2× |\n", launched, query/launched)
+	fmt.Printf("| each further round trip of that agent | %.2f | %.1f× | |\n\n", underWay, query/underWay)
+}
+
+// manyHosts times count(*) as the fleet grows.
+func manyHosts(t hostdtest.TB) {
+	const rows = 1000
+	s := newSojourn(t, nil)
+	defer s.stop()
+	fmt.Println("| count(*) over hosts | ms | ms for each host |\n|--:|--:|--:|")
+	for _, hosts := range []int{*maxHosts / 10, *maxHosts / 4, *maxHosts / 2, *maxHosts} {
+		for len(s.hosts) <= hosts {
+			s.add(fmt.Sprint("shop", len(s.hosts))).Run("exec", fmt.Sprintf(`CREATE TABLE orders AS
+				WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < %d) SELECT id FROM n`, rows))
+		}
+		s.hosts[0].Run("tables", "split", "orders")
+		took := ms(medians(21, func(int) { s.expect(hosts*rows, control.QueryRequest{SQL: "SELECT count(*) FROM orders"}) })[0])
+		fmt.Printf("| %d | %.1f | %.2f |\n", hosts, took, took/float64(hosts))
+	}
+}

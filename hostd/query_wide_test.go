@@ -1,0 +1,61 @@
+//go:build wide && linux
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
+)
+
+func TestAnAgentOnAKilledHostIsRelieved(t *testing.T) {
+	s := newShops(t)
+	const slow = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 3000000)
+		SELECT count(*) FROM products, n WHERE (id + i) % 3 = 0`
+	analysis := startJob(t, s.hq.Command("query", "--explain", "--analyze", slow))
+	var victim *hostdtest.Host
+	hostdtest.Eventually(t, "a task agent is at work", func() bool {
+		for _, shop := range []*hostdtest.Host{s.a, s.b} {
+			for _, agent := range hostdtest.Rows[agentRow](shop, "ps") {
+				if agent.Name == "query" && agent.State == "running" {
+					victim = shop
+				}
+			}
+		}
+		return victim != nil
+	})
+	victim.Kill()
+	result := analysis.wait()
+	wantFailure(t, result, 0)
+	wantParts(t, result.Stdout, "took over at", " at "+victim.Name+" (unreachable", "1 row in")
+	victim.Start()
+	s.tidy()
+}
+
+// peakMemory is the most that a daemon has had resident, in MiB.
+func peakMemory(t *testing.T, h *hostdtest.Host) int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.PID()))
+	check(t, err)
+	kilobytes, err := strconv.Atoi(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindStringSubmatch(string(status))[1])
+	check(t, err)
+	return kilobytes >> 10
+}
+
+func TestTenMillionRowsStreamInBoundedMemory(t *testing.T) {
+	s := newShops(t)
+	const sql = `SELECT o.id, o.note, o.total, p.id * o.id, hex(o.note) FROM orders o JOIN orders p ON p._host = o._host AND (p.id - 1) % 10000 < 500`
+	p := openPane(t, fmt.Sprintf("%s --dir %s query --format csv '%s' | wc -l", hostdtest.Binary(t), s.hq.Dir, sql))
+	hostdtest.Eventually(t, "the meter counts rows", func() bool { return strings.Contains(p.screen(), "answering: ") })
+	p.press("10000001\nended with 0")
+	for _, h := range []*hostdtest.Host{s.hq, s.a, s.b} {
+		if peak := peakMemory(t, h); peak > 200 {
+			t.Errorf("%s grew to %d MiB", h.Name, peak)
+		}
+	}
+	s.tidy()
+}
