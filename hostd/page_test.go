@@ -1,0 +1,106 @@
+//go:build wide && unix
+
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
+	"github.com/sojourn-agents/sojourn/transport"
+)
+
+const markup = `<img src=x onerror=alert(1)>`
+
+// addCrowd joins hosts that are only their place in the network, which is all that the page shows of them.
+func addCrowd(t *testing.T, hq *hostdtest.Host, tag string, n int, config transport.Config) []*transport.Node {
+	token, root := strings.TrimSpace(hq.Run("invite", "--uses", fmt.Sprint(n), "--tag", tag)), t.TempDir()
+	nodes := make([]*transport.Node, n)
+	for i := range nodes {
+		name := fmt.Sprint(tag, "-", i+1)
+		joined, err := transport.Join(t.Context(), filepath.Join(root, name), name, token, config, time.Minute)
+		check(t, err)
+		nodes[i], err = transport.Open(filepath.Join(root, name), joined, nil)
+		check(t, err)
+		t.Cleanup(func() { _ = nodes[i].Close() })
+		nodes[i].Start()
+	}
+	return nodes
+}
+
+func TestThePageAt200Hosts(t *testing.T) {
+	b := newBrowser(t)
+	fleet := hostdtest.New(t)
+	hq := fleet.Enrol("hq")
+	hq.Start("--http", "0")
+	b.resize(1400)
+	b.open(pageURL(t, hq))
+	b.await("#summary", "1 of 1 host online")
+	b.screenshot("alone")
+
+	north, south, van := fleet.Add("north"), fleet.Add("south"), fleet.Add("van", hostdtest.DialOut())
+	for _, site := range []*hostdtest.Host{north, south, van} {
+		site.Run("exec", "CREATE TABLE orders(product, total); INSERT INTO orders VALUES (1, 5), (2, 7)")
+	}
+	for _, site := range []*hostdtest.Host{north, south} {
+		site.Run("exec", "CREATE TABLE products(id, name); INSERT INTO products VALUES (1, 'tea'), (2, 'jam')")
+	}
+	hq.Run("tables", "split", "orders")
+	hq.Run("tables", "copied", "products", "--primary", "north")
+	hq.Run("view", "create", "revenue", "SELECT product, sum(total) AS total FROM orders GROUP BY product")
+	hq.Run("run", "--detach", "--name", markup, "-e", `agent.go("north") agent.go("van") agent.go("south") agent.receive()`)
+	for range 3 {
+		hq.Run("query", "SELECT count(*) FROM orders WHERE product <> '"+markup+"'")
+	}
+	// The nearer copy is tried first, so with each drained in turn a task is soon taken over.
+	hostdtest.Eventually(t, "a takeover", func() bool {
+		for _, site := range []*hostdtest.Host{north, south} {
+			site.Run("drain")
+			hq.Run("query", "--no-cache", "SELECT name FROM products")
+			site.Run("drain", "--cancel")
+		}
+		return strings.Contains(fetch(t, pageURL(t, hq)+"/state"), `"Takeovers":[`)
+	})
+
+	depots := addCrowd(t, hq, "depot", 29, transport.Config{Listen: "127.0.0.1:0"})
+	shops := addCrowd(t, hq, "shop", 167, transport.Config{})
+	for i, shop := range shops {
+		check(t, shop.Attach(t.Context(), depots[3+i%26].Self().Name))
+	}
+	for _, node := range append(depots[:3:3], shops[:6]...) {
+		check(t, node.Close())
+	}
+	van.Stop()
+	b.await("#summary", "190 of 200 hosts online")
+	for selector, want := range map[string]string{
+		"#zones .zone-online": "29", "#zones .zone-offline": "3", "#zones .client-online": "161", "#zones .client-offline": "7", "#hosts tbody tr": "200",
+	} {
+		if got := b.count(selector); got != want {
+			t.Errorf("%s: %s, want %s", selector, got, want)
+		}
+	}
+	wantText(t, b.eval(`Math.round(all("#zones rect").reduce((area, r) => area + r.width.baseVal.value * r.height.baseVal.value, 0))`), fmt.Sprint(640*480))
+
+	b.await("#agents", "north → van → south")
+	b.await("#views", "van offline")
+	b.await("#agents", markup)
+	b.await("#hot", markup)
+	wantText(t, b.count("img"), "0")
+	b.eval(`all("#queries button").find((button) => button.textContent.includes("takeover")).click()`)
+	b.await("#timeline", "took over at")
+	wantText(t, b.count("#timeline .bar.blocked")+b.count("#timeline .bar.relief"), "11")
+	b.screenshot("fleet")
+
+	b.eval(`all("#zones g").find((g) => g.textContent.startsWith("depot-29,")).dispatchEvent(new Event("click"))`)
+	wantText(t, b.count("#hosts tbody tr"), "7") // with its six shops
+	b.screenshot("chosen")
+	b.resize(400)
+	wantText(t, b.eval("document.documentElement.scrollWidth <= innerWidth"), "true")
+	b.screenshot("narrow")
+
+	hq.Stop()
+	b.await("#alert", "The host does not answer")
+}
