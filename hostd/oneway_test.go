@@ -42,7 +42,9 @@ func TestListenersThatCannotSendHearTheBroadcast(t *testing.T) {
 		listeners = append(listeners, h)
 	}
 	w.sh("hq", "ip neighbour replace 192.0.2.2 lladdr %s dev wan", strings.TrimSpace(w.sh("buoy", "cat /sys/class/net/wan/address")))
-	sent := func(h *hostdtest.Host) string { return w.sh("core", "cat /sys/class/net/to-%s/statistics/rx_packets", h.Name) }
+	sent := func(h *hostdtest.Host) string {
+		return w.sh("core", "cat /sys/class/net/to-%s/statistics/rx_packets", h.Name)
+	}
 	before := map[*hostdtest.Host]string{}
 	for _, h := range listeners {
 		before[h] = sent(h)

@@ -257,12 +257,13 @@ func TestOtherAgentsCannotUseTheStation(t *testing.T) {
 
 func TestBadSettingsAreNamed(t *testing.T) {
 	t.Parallel()
+	address := newTap(t).listener.String()
 	for want, c := range map[string]broadcast.Config{
 		"broadcast.period":    {Period: "often"},
-		"broadcast.rate":      {Send: []string{"127.0.0.1:7"}, Rate: 5},
+		"broadcast.rate":      {Send: []string{address}, Rate: 5},
 		"broadcast.send":      {Send: []string{"127.0.0.1"}},
 		"broadcast.listen":    {Listen: "127.0.0.1:0"},
-		"broadcast.interface": {Listen: "127.0.0.1:7", Interface: "no-such-link"},
+		"broadcast.interface": {Listen: address, Interface: "no-such-link"},
 	} {
 		h, err := runtime.OpenLocal(agents.New(agents.Config{Broadcast: c}))
 		if err == nil {

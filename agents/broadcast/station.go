@@ -93,7 +93,7 @@ func (s *station) runCycle(ctx context.Context) error {
 	id, err := s.host.Launch(ctx, runtime.Launch{
 		Script: runtime.Script{Name: "broadcast.lua", Source: agentSource}, Label: "broadcast", Transient: true,
 	})
-	s.cycle = &cycle{id, hot, s.cache.Matcher(), time.Now().Add(s.period / 2), map[string]item{}}
+	s.cycle = &cycle{id, hot, s.cache.Matcher(max(s.period, time.Second)), time.Now().Add(s.period / 2), map[string]item{}}
 	s.mu.Unlock()
 	if err != nil {
 		return err

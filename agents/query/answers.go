@@ -27,6 +27,9 @@ const (
 
 	// Others stop waiting for an asker who is this slow to take the rows.
 	sharingPatience = time.Second
+
+	// A site may take one part in this many of a query's timeout to confirm its version.
+	confirmingShare = 3
 )
 
 // wording is the part of a request that decides its answer. Every member may
@@ -47,6 +50,8 @@ type keptAnswer struct {
 type premise struct {
 	Table  string
 	Digest cache.Key
+	// The answer was read at the table's primary alone, whose version covers its content.
+	AtPrimary bool
 }
 
 // provenance is what an answer depends on.
@@ -107,7 +112,8 @@ func (s *Service) currentAnswer(ctx context.Context, r Request, q cache.Question
 	// Those who wait together must be willing to wait equally long.
 	together := cache.KeyOf(q.Key[:], fmt.Append(nil, r.timeout(), r.Partial))
 	for {
-		result, found := s.match(ctx, q, s.cache.Matcher())
+		r.matcher = s.cache.Matcher(r.timeout() / confirmingShare)
+		result, found := s.match(ctx, q, r.matcher)
 		if !found {
 			flight, leads := s.cache.Join(together)
 			if leads {
@@ -115,7 +121,7 @@ func (s *Service) currentAnswer(ctx context.Context, r Request, q cache.Question
 				return s.record(ctx, r, q, sink, flight.Land)
 			}
 			shared := flight.Wait(ctx)
-			if shared == nil {
+			if r.matcher = nil; shared == nil {
 				return s.record(ctx, r, q, sink, func(*cache.Result) {})
 			}
 			if result = *shared; !flight.Began.After(asked) {
@@ -135,21 +141,29 @@ func (s *Service) match(ctx context.Context, q cache.Question, m *cache.Matcher)
 		premises, err := wire.Unmarshal[[]premise](basis)
 		var group errgroup.Group
 		for _, p := range premises {
-			group.Go(func() error {
-				table, err := s.catalog.Current(ctx, p.Table)
-				if err == nil && premiseOf(table) != p {
-					return errOutdated
-				}
-				return err
-			})
+			group.Go(func() error { return s.recheck(ctx, p) })
 		}
 		return err == nil && group.Wait() == nil
 	})
 }
 
-func premiseOf(t catalog.Table) premise {
+func (s *Service) recheck(ctx context.Context, p premise) (err error) {
+	table, declared := s.catalog.Declared(p.Table)
+	if !declared || !p.AtPrimary {
+		table, err = s.catalog.Current(ctx, p.Table)
+	}
+	if err == nil && premiseOf(table, p.AtPrimary) != p {
+		return errOutdated
+	}
+	return err
+}
+
+func premiseOf(t catalog.Table, atPrimary bool) premise {
 	t.Rows = 0 // an estimate changes plans, and no answer
-	return premise{t.Name, cache.KeyOf(wire.Marshal(t))}
+	if atPrimary {
+		t.Digest = catalog.Digest{}
+	}
+	return premise{t.Name, cache.KeyOf(wire.Marshal(t)), atPrimary}
 }
 
 // Confirm reports whether the sites confirm the kept answer to q, which renews its age.
@@ -177,6 +191,19 @@ func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink 
 		rec.room = laterRecording
 	}
 	defer rec.stop()
+	if !r.background {
+		s.cache.Miss()
+	}
+	// Each asker waits for a blocked site by its own timeout, and is told why.
+	tell := r.Progress
+	r.Progress = func(p Progress) {
+		if p.Blocked {
+			share(nil)
+		}
+		if tell != nil {
+			tell(p)
+		}
+	}
 	began := time.Now()
 	outcome, err := s.execute(ctx, r, rec)
 	from := outcome.provenance
@@ -186,21 +213,19 @@ func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink 
 
 	var premises []premise
 	for _, table := range from.tables {
-		premises = append(premises, premiseOf(table))
+		elsewhere := slices.ContainsFunc(from.sources, func(s cache.Source) bool { return s.Site != table.Primary })
+		premises = append(premises, premiseOf(table, !elsewhere))
 	}
 	result := cache.Result{
 		Data:  []byte(encode(keptAnswer{rec.columns, rec.batch.Bytes()})),
 		Basis: wire.Marshal(premises), Sources: from.sources, Confirmed: began,
 	}
-	if proved(from.sources) {
+	// The answer of a site that was being written can never be confirmed, but its age is known.
+	if len(from.sources) > 0 && !slices.ContainsFunc(from.sources, func(s cache.Source) bool { return s.Volatile }) {
 		s.cache.Keep(q, result)
 	}
 	share(&result)
 	return outcome, nil
-}
-
-func proved(sources []cache.Source) bool {
-	return len(sources) > 0 && !slices.ContainsFunc(sources, func(s cache.Source) bool { return s.Version == "" })
 }
 
 func (s *Service) replay(q cache.Question, kept keptAnswer, confirmed []cache.Source, asked time.Time, sink Sink) (Outcome, error) {

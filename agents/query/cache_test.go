@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,7 +18,10 @@ import (
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 )
 
-const revenue = "SELECT product, sum(total) AS revenue FROM orders GROUP BY product ORDER BY product"
+const (
+	revenue = "SELECT product, sum(total) AS revenue FROM orders GROUP BY product ORDER BY product"
+	slow    = "SELECT count(*) FROM orders x JOIN orders y ON x._host = y._host AND x.total + y.total = 7 WHERE x.id % 100 = 0"
+)
 
 // scanned asks with the cache on, checks the answer, and gives the sites that ran a task.
 func (f *fleet) scanned(host, sql string) string {
@@ -111,6 +115,37 @@ func TestAnOfflineSiteIsNeverAnsweredForUnlessAsked(t *testing.T) {
 	}
 }
 
+func TestASiteThatIsNeverStillGivesAnswersOfAStatedAge(t *testing.T) {
+	f := newShops(t)
+	var writer sync.WaitGroup
+	var done atomic.Bool
+	writer.Go(func() {
+		for !done.Load() {
+			f.exec("UPDATE orders SET note = random() WHERE id = 1", "a")
+		}
+	})
+	first, _ := f.ask("hq", query.Request{SQL: slow})
+	done.Store(true)
+	writer.Wait()
+	if again, outcome := f.ask("hq", query.Request{SQL: slow, MaxAge: time.Hour}); again != first || outcome.Age == 0 {
+		t.Errorf("first %s, then %s, %v old", first, again, outcome.Age)
+	}
+}
+
+func TestADialOutHostHasItsRelayConfirm(t *testing.T) {
+	f := newShops(t)
+	f.add("laptop", fleettest.DialOut())
+	f.scanned("laptop", revenue)
+	if _, outcome := f.ask("laptop", query.Request{SQL: revenue}); !outcome.Cached {
+		t.Error("the answer was not kept")
+	}
+	for _, peer := range f.Host("laptop").Node().Peers() {
+		if relay, _ := f.Host("laptop").Node().Relay(); peer.Name != relay.Name && peer.Name != "hq" && peer.BytesOut > 0 {
+			t.Errorf("the laptop sent %d bytes to %s", peer.BytesOut, peer.Name)
+		}
+	}
+}
+
 func TestANewDeclarationOrHolderIsNoticed(t *testing.T) {
 	f := newShops(t)
 	f.scanned("hq", revenue)
@@ -127,7 +162,6 @@ func TestANewDeclarationOrHolderIsNoticed(t *testing.T) {
 
 func TestIdenticalQueriesInFlightShareAnExecution(t *testing.T) {
 	f := newShops(t)
-	const slow = "SELECT count(*) FROM orders x JOIN orders y ON x._host = y._host AND x.total + y.total = 7 WHERE x.id % 100 = 0"
 	var askers sync.WaitGroup
 	answers := make([]string, 12)
 	for i := range answers {

@@ -54,6 +54,7 @@ type finding struct {
 	Batch parcel
 	// The versions of what was read; "" if not read, or not proved.
 	Version, StoreVersion string
+	Volatile              bool // it read a view that uses the time or random()
 }
 
 // result is a task's ticket and finding. A missing task has no Site.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/internal/plan"
 	"github.com/sojourn-agents/sojourn/agents/internal/sqlast"
@@ -18,7 +19,8 @@ import (
 // prepared is an order with its plan.
 type prepared struct {
 	order
-	plan *plan.Plan
+	plan    *plan.Plan
+	matcher *cache.Matcher // the asker's, if it has one
 }
 
 type resolver func(ctx context.Context, name string) (catalog.Table, error)
@@ -56,6 +58,7 @@ func (s *Service) prepare(ctx context.Context, r Request, resolve resolver) (*pr
 	if err != nil {
 		return p, s.hintAtNewColumns(ctx, p.order, err)
 	}
+	p.matcher = r.matcher
 	p.Cacheable = !r.NoCache && !r.Each && p.plan.Deterministic()
 	return p, nil
 }

@@ -43,13 +43,15 @@ type Request struct {
 	NoCache     bool           // neither read nor fill the query table
 	Progress    func(Progress) // optional
 
-	background bool // it refreshes a kept answer, and nobody waits for it
+	matcher    *cache.Matcher // has already asked some sites their versions
+	background bool           // it refreshes a kept answer, and nobody waits for it
 }
 
 // Progress counts the tasks of a query or of an `exec --on`.
 type Progress struct {
 	Done, Tasks int
 	Waiting     string // the first site that has yet to answer, and why if that is known
+	Blocked     bool   // a task agent has just called for help
 }
 
 // Sink takes an answer as it comes.
@@ -308,7 +310,7 @@ func (s *Service) watch(ctx context.Context, id runtime.ID, progress func(Progre
 			open++
 		}
 		if progress != nil && open < len(trace.Tasks) {
-			progress(Progress{done, len(trace.Tasks), Absence{trace.Tasks[open].Site, trace.Tasks[open].Note}.String()})
+			progress(Progress{done, len(trace.Tasks), Absence{trace.Tasks[open].Site, trace.Tasks[open].Note}.String(), e.Kind == "help"})
 		}
 		if entry.Kind == runtime.Failed {
 			return trace, errors.New(entry.Text)

@@ -89,9 +89,8 @@ func (s *Service) read(ctx context.Context, a assignment, out *draft) (found fin
 		if found.Rows, err = plan.Run(ctx, snapshot, found.Site, a.Work, out); err != nil {
 			return err
 		}
-		if version, proved := snapshot.Version(); proved {
-			found.Version = version
-		}
+		found.Version, _ = snapshot.Version()
+		found.Volatile = snapshot.Volatile()
 		return nil
 	})
 	return found, err

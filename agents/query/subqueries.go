@@ -46,28 +46,32 @@ func (s *Service) matchTasks(ctx context.Context, step *runtime.Step, p *prepare
 	if !p.Cacheable || s.cache.Off() {
 		return hits, nil
 	}
-	m := s.cache.Matcher()
+	m := p.matcher
+	if m == nil {
+		m = s.cache.Matcher(DefaultPartialTimeout / confirmingShare)
+	}
 	var group errgroup.Group
 	for i, task := range tasks {
 		a := p.assign(task, len(tasks))
 		shared := taskKey(task, a)
 		q := cache.Question{Key: scoped(shared, step, p), Text: strings.Join(task.SQL, "; "), Site: strings.Join(task.Hosts, ",")}
-		known := slices.DeleteFunc(slices.Compact([]cache.Key{shared, q.Key}), func(key cache.Key) bool { return !s.cache.Knows(key) })
-		if len(known) == 0 {
+		if !s.cache.Knows(shared) && !s.cache.Knows(q.Key) {
 			s.cache.Count(q, 1)
+			s.cache.Miss()
 			continue
 		}
 		group.Go(func() (err error) {
 			defer func() { s.cache.Count(q, 1) }()
-			for _, key := range known {
+			for _, key := range slices.Compact([]cache.Key{shared, q.Key}) {
 				if result, found := m.Match(ctx, key, nil); found {
 					q.Key = key
 					s.cache.Hit(key)
 					hits[i], err = s.restore(step.Agent(), a, result)
-					break
+					return err
 				}
 			}
-			return err
+			s.cache.Miss()
+			return nil
 		})
 	}
 	return hits, group.Wait()
@@ -99,7 +103,7 @@ func (s *Service) restore(manager runtime.ID, a assignment, result cache.Result)
 // keepFinding puts what a task agent found in the query table.
 func (s *Service) keepFinding(step *runtime.Step, p *prepared, r result) error {
 	found := r.Finding
-	if !p.Cacheable || s.cache.Off() || len(found.Stale) > 0 || !proved(found.sources()) ||
+	if !p.Cacheable || s.cache.Off() || len(found.Stale) > 0 || !cache.Proved(found.sources()) ||
 		!slices.Contains(r.Ticket.Hosts, found.Site) || found.Batch.Size > int64(s.cache.MaxResult()) {
 		return nil
 	}
@@ -123,7 +127,7 @@ func (s *Service) keepFinding(step *runtime.Step, p *prepared, r result) error {
 }
 
 func (f finding) sources() []cache.Source {
-	sources := []cache.Source{{Site: f.Site, Version: f.Version}}
+	sources := []cache.Source{{Site: f.Site, Version: f.Version, Volatile: f.Volatile}}
 	if f.StoreVersion != "" {
 		sources = append(sources, cache.Source{Site: f.Site, Store: true, Version: f.StoreVersion})
 	}

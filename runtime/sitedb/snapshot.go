@@ -20,11 +20,12 @@ type Snapshot struct {
 	policy *policy
 	schema *Schema
 
-	version string // from before it began
-	open    openRows
-	others  map[*DB]*Snapshot // of mounted tables, opened when first read
-	spool   spool
-	temps   []string
+	version  string // from before it began
+	volatile bool
+	open     openRows
+	others   map[*DB]*Snapshot // of mounted tables, opened when first read
+	spool    spool
+	temps    []string
 }
 
 // mergedSchema remembers a site's schema with its mounted tables.
@@ -247,9 +248,7 @@ func (s *Snapshot) Query(sql string, args ...Value) (*Rows, error) {
 		_ = rows.Close()
 		return nil, errNotSelect
 	}
-	if rows.stmt.volatile {
-		s.version = ""
-	}
+	s.volatile = s.volatile || rows.stmt.volatile
 	if len(s.conn.foreign.origins) > 0 {
 		rows, err = s.planForeign(rows, sql, args)
 	}
@@ -309,8 +308,11 @@ func (s *Snapshot) LookupTable(name string, columns []Column, by Lookup, rows it
 // Version returns what DB.Version gave for exactly this state. It is not proved
 // if the database has changed since, or a query read a Volatile table.
 func (s *Snapshot) Version() (version string, proved bool) {
-	if now, proved := s.db.Version(s.ctx); proved && now == s.version {
+	if now, proved := s.db.Version(s.ctx); proved && now == s.version && !s.volatile {
 		return now, true
 	}
 	return "", false
 }
+
+// Volatile reports whether a query has read a Volatile table.
+func (s *Snapshot) Volatile() bool { return s.volatile }

@@ -50,6 +50,7 @@ func (c *Cache) Install(h *runtime.Host) error {
 	c.host = h
 	c.Table = openTable(h.Shelf("cache"), int64(size), time.Now)
 	h.Node().Handle(versionService, c.serveVersion)
+	h.Node().Handle(confirmService, c.serveConfirm)
 	h.Node().Handle(demandService, c.serveDemand)
 	h.Go(func(ctx context.Context) { every(ctx, savePeriod, c.save) })
 	h.Go(func(ctx context.Context) { every(ctx, reportPeriod, func() { c.report(ctx) }) })
@@ -71,6 +72,15 @@ func every(ctx context.Context, period time.Duration, fn func()) {
 
 // Off reports whether this host is set to keep nothing.
 func (c *Cache) Off() bool { return c.config.Off }
+
+// Hit notes that the result held has answered someone.
+func (c *Cache) Hit(key Key) {
+	c.hits.Add(1)
+	c.countHit(key)
+}
+
+// Miss notes that a query or a subquery has to be run.
+func (c *Cache) Miss() { c.misses.Add(1) }
 
 // Stats counts look-ups, of queries and subqueries, since the host started.
 type Stats struct {

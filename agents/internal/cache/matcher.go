@@ -3,6 +3,7 @@ package cache
 import (
 	"bufio"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,8 +12,10 @@ import (
 )
 
 const (
-	versionService = "cache/1"
+	versionService = "version/1"
+	confirmService = "confirm/1"
 	maxVersions    = 1 << 10
+	maxSources     = 1 << 20 // bytes
 
 	// A site that takes longer is treated as changed, and gets a task agent.
 	confirmTimeout = 2 * time.Second
@@ -20,9 +23,15 @@ const (
 
 // A Source is data that a result was read from.
 type Source struct {
-	Site    string
-	Store   bool // the host's store, not its database
-	Version string
+	Site     string
+	Store    bool   // the host's store, not its database
+	Version  string // "" if it changed while it was read, or has none
+	Volatile bool   // it was read through a view that uses the time or random()
+}
+
+// Proved reports whether the sites could ever confirm a result with these sources.
+func Proved(sources []Source) bool {
+	return len(sources) > 0 && !slices.ContainsFunc(sources, func(s Source) bool { return s.Version == "" })
 }
 
 // versions is a site's answer. A version that it cannot prove is empty.
@@ -40,86 +49,109 @@ func (c *Cache) serveVersion(ctx context.Context, s transport.Stream) {
 	_ = wire.Send(s, c.versions(ctx)) // an asker that hears nothing scans
 }
 
-func (c *Cache) askVersions(ctx context.Context, site string) versions {
-	if site == c.host.Name() {
-		return c.versions(ctx)
+func (c *Cache) serveConfirm(ctx context.Context, s transport.Stream) {
+	if sources, err := wire.Receive[[]Source](bufio.NewReader(s), maxSources); err == nil {
+		_ = wire.Send(s, Proved(sources) && c.Matcher(confirmTimeout).askSites(ctx, sources)())
 	}
-	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
-	defer cancel()
-	s, err := c.host.Node().Dial(ctx, site, versionService)
-	if err != nil {
-		return versions{}
-	}
-	context.AfterFunc(ctx, func() { _ = s.Close() })
-	if s.CloseWrite() != nil {
-		return versions{}
-	}
-	v, _ := wire.Receive[versions](bufio.NewReaderSize(s, 128), maxVersions)
-	return v
 }
 
 // A Matcher looks up results for one query. It asks each site for its version
 // at most once, and only after the query was asked, which is what makes a hit
-// as good as a scan.
+// as good as a scan. It is safe for concurrent use.
 type Matcher struct {
-	cache *Cache
-	began time.Time
+	cache    *Cache
+	began    time.Time
+	patience time.Duration
 
 	mu    sync.Mutex
 	sites map[string]func() versions
 }
 
-// Matcher returns a matcher for a query that has already been asked.
-func (c *Cache) Matcher() *Matcher {
-	return &Matcher{cache: c, began: time.Now(), sites: map[string]func() versions{}}
+// Matcher returns a matcher for a query that has already been asked. It waits
+// for a site no longer than patience.
+func (c *Cache) Matcher(patience time.Duration) *Matcher {
+	return &Matcher{cache: c, began: time.Now(), patience: min(patience, confirmTimeout), sites: map[string]func() versions{}}
 }
 
 // Match returns the stored result if every site that it was read from is
-// unchanged, and holds agrees to its basis. It is safe for concurrent use.
+// unchanged, and holds agrees to its basis.
 func (m *Matcher) Match(ctx context.Context, key Key, holds func(basis []byte) bool) (Result, bool) {
-	result, digest, ok := m.cache.Held(key)
-	if !ok || !m.confirm(ctx, result, holds) {
-		m.cache.misses.Add(1)
+	result, digest, held := m.cache.Held(key)
+	if !held || !Proved(result.Sources) {
+		return Result{}, false
+	}
+	unchanged := m.confirm(ctx, result.Sources)
+	if holds != nil && !holds(result.Basis) || !unchanged() {
 		return Result{}, false
 	}
 	result.Confirmed = m.began
 	m.cache.Renew(key, digest, m.began)
-	m.cache.hits.Add(1)
 	return result, true
 }
 
-func (m *Matcher) confirm(ctx context.Context, r Result, holds func(basis []byte) bool) bool {
-	if len(r.Sources) == 0 {
-		return false
+// confirm starts asking about the sources. A dial-out host leaves that to its
+// relay, which it trusts to manage its queries anyway, so that its thin link
+// carries one message and not a tunnel to each site.
+func (m *Matcher) confirm(ctx context.Context, sources []Source) (verdict func() bool) {
+	self := m.cache.host.Name()
+	relay, attached := m.cache.host.Node().Relay()
+	if !attached || !slices.ContainsFunc(sources, func(s Source) bool { return s.Site != self }) || relay.Name == self {
+		return m.askSites(ctx, sources)
 	}
-	verdicts := make(chan bool, len(r.Sources))
-	for _, s := range r.Sources {
-		go func() { verdicts <- m.unchanged(ctx, s) }()
-	}
-	if holds != nil && !holds(r.Basis) {
-		return false
-	}
-	for range r.Sources {
-		if !<-verdicts {
-			return false
-		}
-	}
-	return true
+	answer := make(chan bool, 1)
+	go func() { answer <- ask[bool](ctx, m, relay.Name, confirmService, wire.Marshal(sources)) }()
+	return func() bool { return <-answer }
 }
 
-func (m *Matcher) unchanged(ctx context.Context, s Source) bool {
-	if s.Version == "" {
-		return false
+func (m *Matcher) askSites(ctx context.Context, sources []Source) (verdict func() bool) {
+	answers := make(chan bool, len(sources))
+	for _, s := range sources {
+		go func() {
+			now := m.versionsAt(ctx, s.Site)
+			answers <- s.Store && s.Version == now.Store || !s.Store && s.Version == now.Database
+		}()
 	}
+	return func() bool {
+		for range sources {
+			if !<-answers {
+				return false
+			}
+		}
+		return true
+	}
+}
+
+func (m *Matcher) versionsAt(ctx context.Context, site string) versions {
 	m.mu.Lock()
-	ask := m.sites[s.Site]
-	if ask == nil {
-		ask = sync.OnceValue(func() versions { return m.cache.askVersions(ctx, s.Site) })
-		m.sites[s.Site] = ask
+	once := m.sites[site]
+	if once == nil {
+		once = sync.OnceValue(func() versions {
+			if site == m.cache.host.Name() {
+				return m.cache.versions(ctx)
+			}
+			return ask[versions](ctx, m, site, versionService, nil)
+		})
+		m.sites[site] = once
 	}
 	m.mu.Unlock()
-	if s.Store {
-		return ask().Store == s.Version
+	return once()
+}
+
+// ask gives a host's answer, or the zero value, which confirms nothing.
+func ask[Answer any](ctx context.Context, m *Matcher, host, service string, request []byte) (none Answer) {
+	ctx, cancel := context.WithTimeout(ctx, m.patience)
+	defer cancel()
+	s, err := m.cache.host.Node().Dial(ctx, host, service)
+	if err != nil {
+		return none
 	}
-	return ask().Database == s.Version
+	context.AfterFunc(ctx, func() { _ = s.Close() })
+	if request != nil && wire.WriteFrame(s, request) != nil || s.CloseWrite() != nil {
+		return none
+	}
+	answer, err := wire.Receive[Answer](bufio.NewReaderSize(s, 128), maxVersions)
+	if err != nil {
+		return none
+	}
+	return answer
 }

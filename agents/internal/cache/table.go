@@ -182,8 +182,7 @@ func (t *Table) Knows(key Key) bool {
 	return t.rows[key] != nil
 }
 
-// Hit notes that the result held has answered someone.
-func (t *Table) Hit(key Key) {
+func (t *Table) countHit(key Key) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if r := t.rows[key]; r != nil {

@@ -59,8 +59,8 @@ func (o *observer) measurePeers(m meter) {
 
 func (o *observer) measureCache(m meter) {
 	c := o.builtIn.Cache.Stats()
-	m.counter("cache_hits_total", "Queries and subqueries whose stored result was confirmed.", c.Hits)
-	m.counter("cache_misses_total", "Queries and subqueries with no result that could be confirmed.", c.Misses)
+	m.counter("cache_hits_total", "Queries and subqueries answered from the query table.", c.Hits)
+	m.counter("cache_misses_total", "Queries and subqueries that had to be run.", c.Misses)
 	m.gauge("cache_rows", "Rows of the query table.", float64(c.Rows))
 	m.gauge("cache_bytes", "Size of the query table.", float64(c.Bytes))
 

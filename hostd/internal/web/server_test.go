@@ -30,11 +30,11 @@ func TestAPortAloneMeansLoopback(t *testing.T) {
 
 func TestOnlyTheTokenOpensThePage(t *testing.T) {
 	for authorization, want := range map[string]int{
-		"Bearer sesame":  http.StatusOK,
-		"Basic OnNlc2FtZQ==": http.StatusOK, // ":sesame"
+		"Bearer sesame":      http.StatusOK,
+		"Basic OnNlc2FtZQ==": http.StatusOK,           // ":sesame"
 		"Basic c2VzYW1lOg==": http.StatusUnauthorized, // "sesame:"
-		"Bearer sesam":   http.StatusUnauthorized,
-		"":               http.StatusUnauthorized,
+		"Bearer sesam":       http.StatusUnauthorized,
+		"":                   http.StatusUnauthorized,
 	} {
 		if got := status(withToken("sesame", blank), "GET", "/state", authorization); got != want {
 			t.Errorf("%q gets %d, want %d", authorization, got, want)

@@ -23,9 +23,9 @@ export function timeline(state, query) {
   const bar = (kind, from, to, title) =>
     html("span", { class: `bar ${kind}`, title, style: { left: `${share(from)}%`, width: `${share(to) - share(from)}%` } });
 
-  const lanes = (query.Tasks ?? []).map((task) => {
+  const lanes = (query.Tasks ?? []).map((task, number) => {
     const from = moment(task.Start) ?? start, to = moment(task.End) ?? end;
-    const takeovers = (query.Takeovers ?? []).filter((t) => t.To === task.Site && moment(t.Time) >= from && moment(t.Time) <= to);
+    const takeovers = (query.Takeovers ?? []).filter((t) => t.Task === number);
     return { task, from, to, takeovers };
   }).sort((a, b) => b.takeovers.length - a.takeovers.length || a.task.Round - b.task.Round || b.to - a.to);
 
