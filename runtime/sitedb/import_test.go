@@ -79,6 +79,13 @@ func TestImportLosesNothing(t *testing.T) {
 	}
 }
 
+func TestImportIgnoresTheLayoutOfNestedJSON(t *testing.T) {
+	db := open(t, Config{})
+	_, err := importText(t, db, "t", "[{\"tags\": [\n  \"a b\",\n  {\"n\": 1.50}\n]}]", ImportOptions{})
+	check(t, err)
+	expect(t, db, "SELECT tags FROM t", `'["a b",{"n":1.50}]'`)
+}
+
 func TestImportSaysWhyNumbersStayText(t *testing.T) {
 	got, err := importText(t, open(t, Config{}), "t", "a,b,zip\n$5.10,1,007\n$6,n/a,008\n$7,3,009\n", ImportOptions{})
 	const want = `column a is text, because line 2 has "$5.10"; column b is text, because line 3 has "n/a"`
@@ -96,7 +103,7 @@ func TestImportRefusals(t *testing.T) {
 	}
 	for _, c := range []struct{ table, text, want string }{
 		{"t", "", "empty"},
-		{"t", "a,b\n1,2\n3\n", "line 3: the row has 1 cells"},
+		{"t", "a,b\n1,2\n3\n", "line 3: the row has 1 cell, but line 1 names 2 columns"},
 		{"t", "a,b\n1,2,3\n4,5,6\n", "line 2: the row has 3 cells"},
 		{"t", "a,b\nx,y,z\nu,v,w\n", "line 2: the row has 3 cells"},
 		{"t", "a,b\n1,2\n3,\"x\n4,5\n", "line 3: a quote is never closed"},

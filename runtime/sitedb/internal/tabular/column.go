@@ -22,6 +22,7 @@ type Column struct {
 	notDates    [2]bool    // by order
 	respelled   example    // a date that is not in ISO 8601
 	twoDates    example    // a cell whose date depends on the order
+	recent      recentDates
 	style       int
 	order       int
 	dates       bool
@@ -103,7 +104,7 @@ func (c *Column) observe(cell string, literal, json bool, line int) {
 	if json || c.notDates == [2]bool{true, true} || isISO(cell) {
 		return
 	}
-	d, _ := parseDate(cell)
+	d := c.recent.parse(cell)
 	c.respelled.note(line, cell)
 	c.notDates = [2]bool{c.notDates[0] || d[0] == "", c.notDates[1] || d[1] == ""}
 	if d[0] != d[1] {
@@ -239,7 +240,7 @@ func (c *Column) convert(cell string, literal, json bool) (Cell, error) {
 	var n number
 	switch {
 	case c.dates:
-		d, _ := parseDate(cell)
+		d := c.recent.parse(cell)
 		if d[c.order] == "" {
 			return Cell{}, fmt.Errorf("column %s: %q is not a date in the order that --dates gives", c.Name, cell)
 		}

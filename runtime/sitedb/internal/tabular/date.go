@@ -55,6 +55,24 @@ func parseDate(s string) (d date, ok bool) {
 	return d, d != date{}
 }
 
+// recentDates saves parsing: the dates in a column repeat.
+type recentDates map[string]date
+
+const maxRecentDates = 4096
+
+func (recent *recentDates) parse(s string) date {
+	d, known := (*recent)[s]
+	if !known {
+		if *recent == nil || len(*recent) == maxRecentDates {
+			*recent = recentDates{}
+		}
+		s = strings.Clone(s) // not to keep the chunk that it was cut from
+		d, _ = parseDate(s)
+		(*recent)[s] = d
+	}
+	return d
+}
+
 var months = strings.Fields("january february march april may june july august september october november december")
 
 func spell(year, month, day, clock string) string {

@@ -13,6 +13,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 // Options settle what a file does not show.
@@ -194,7 +196,8 @@ func (f *File) each(ctx context.Context, first bool, progress Progress, fn func(
 				continue
 			}
 			if extra := (record{cells: r.cells[min(len(r.cells), len(f.all)):]}); len(r.cells) < named || !extra.blank() {
-				return fmt.Errorf("line %d: the row has %d cells, but the names on line %d are for %d", r.line, len(r.cells), f.header.line, named)
+				return fmt.Errorf("line %d: the row has %s, but line %d names %s", r.line,
+					english.Plural(len(r.cells), "cell", ""), f.header.line, english.Plural(named, "column", ""))
 			}
 			for i := 1; f.padded && i < len(r.cells); i++ {
 				r.cells[i] = strings.TrimPrefix(r.cells[i], " ")

@@ -1,6 +1,7 @@
 package tabular
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -240,7 +241,9 @@ func jsonCell(token string) (cell string, literal bool) {
 	case '"':
 		return unquote(token), true
 	case '{', '[':
-		return token, true
+		var compact bytes.Buffer
+		_ = json.Compact(&compact, []byte(token)) // it has been validated
+		return compact.String(), true
 	case 'n':
 		return "", false
 	case 't':
