@@ -41,7 +41,14 @@ func (f *fleet) meteredHost(others int) *atomic.Int64 {
 	token := must(f.open(saveConfig(f.root+"/hq", c)).Invite(transport.Invitation{Uses: others + 1}))
 	van := f.join(token, "van", transport.Config{Metered: true})
 	f.crowd(token, others)
-	f.open(van).Peers()
+	n := f.open(van)
+	// QUIC sends a few large packets, once, to learn the path's size, but only
+	// along with other traffic.
+	for range 20 {
+		ping(n, "hq")
+		time.Sleep(50 * time.Millisecond)
+	}
+	n.Peers()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return &p.newest.bytes
