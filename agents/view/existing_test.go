@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/sojourn-agents/sojourn/agents/view"
@@ -92,4 +93,14 @@ func TestViewOverAView(t *testing.T) {
 	f.create("top", "SELECT max(total) AS most FROM totals")
 	f.exec("shop", "INSERT INTO orders VALUES (9, 1, 40, NULL)")
 	f.becomes("SELECT * FROM top", "42")
+	f.exec("shop", "UPDATE orders SET quantity = 50 WHERE id = 9")
+	if f.check(f.views().Sync(f.ctx, "top")); f.local("SELECT * FROM top") != "52" {
+		t.Errorf("after a sync the outer view has %s", f.local("SELECT * FROM top"))
+	}
+
+	f.exec("shop", "ALTER TABLE orders DROP COLUMN quantity")
+	fleettest.Eventually(t, "the outer view is broken too", func() bool { return strings.Contains(f.status("top").Problem, "no column quantity") })
+	_, err := f.views().Drop(f.ctx, "totals")
+	f.check(err)
+	f.refuses(f.views().Sync(f.ctx, "top"), "no table totals")
 }

@@ -21,19 +21,33 @@ type record struct {
 
 func (r *record) compile(tables []catalog.Table) (*compile.Plan, error) {
 	return compile.New(r.SQL, true, r.ID, func(name string) (*sqlast.Table, error) {
-		for _, t := range tables {
-			if sitedb.FoldName(t.Name) == sitedb.FoldName(name) {
-				return t.ForPlanner(), nil
-			}
+		if t := tableNamed(tables, name); t != nil {
+			return t.ForPlanner(), nil
 		}
 		return nil, fmt.Errorf("no such table: %s", name)
 	})
 }
 
+func tableNamed(tables []catalog.Table, name string) *catalog.Table {
+	for i, t := range tables {
+		if sitedb.FoldName(t.Name) == sitedb.FoldName(name) {
+			return &tables[i]
+		}
+	}
+	return nil
+}
+
+// tables is Tables, for other goroutines than the keeper's.
+func (k *keeper) tables() []catalog.Table {
+	k.warehouse.mu.Lock()
+	defer k.warehouse.mu.Unlock()
+	return k.Tables
+}
+
 // sitesOf reads a copied table from its primary, which is the one copy that is sure to be right.
 func sitesOf(tables []catalog.Table) compile.Sites {
 	return func(name string, every bool) []string {
-		t := tables[slices.IndexFunc(tables, func(t catalog.Table) bool { return t.Name == name })]
+		t := tableNamed(tables, name)
 		if t.Kind == catalog.Copied && !every {
 			return []string{t.Primary}
 		}
@@ -49,8 +63,8 @@ func (k *keeper) refresh(resolved []catalog.Table) (tables []catalog.Table, rety
 		now, ok := k.catalog.Declared(old.Name)
 		if !ok {
 			now = old
-			if i := slices.IndexFunc(resolved, func(t catalog.Table) bool { return sitedb.FoldName(t.Name) == sitedb.FoldName(old.Name) }); i >= 0 {
-				now = resolved[i]
+			if found := tableNamed(resolved, old.Name); found != nil {
+				now = *found
 			}
 		}
 		current := sitedb.Table{Columns: now.Columns}

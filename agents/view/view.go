@@ -136,8 +136,8 @@ func (v *Views) Create(ctx context.Context, d Definition) error {
 		if sitedb.FoldName(name) == sitedb.FoldName(d.Name) {
 			return nil, fmt.Errorf("a view cannot have the name of a table that it reads, %s", name)
 		}
-		if i := slices.IndexFunc(k.Tables, func(t catalog.Table) bool { return sitedb.FoldName(t.Name) == sitedb.FoldName(name) }); i >= 0 {
-			return k.Tables[i].ForPlanner(), nil
+		if t := tableNamed(k.Tables, name); t != nil {
+			return t.ForPlanner(), nil
 		}
 		t, err := v.catalog.Resolve(ctx, name)
 		if err != nil {
@@ -148,6 +148,11 @@ func (v *Views) Create(ctx context.Context, d Definition) error {
 	})
 	if err != nil {
 		return err
+	}
+	for _, read := range v.lineage(k, nil) {
+		if tableNamed(read.tables(), d.Name) != nil {
+			return fmt.Errorf("%s would read itself, by way of the view %s", d.Name, read.Name)
+		}
 	}
 	// The fleet's planner has SQLite check the query: functions, collations, misplaced aggregates.
 	if _, err := v.queries.Explain(ctx, query.Request{SQL: d.SQL, AcrossHosts: d.AcrossHosts}); err != nil {
@@ -224,7 +229,25 @@ func (v *Views) Sync(ctx context.Context, name string) error {
 	if err := v.warehouse.await(ctx); err != nil {
 		return err
 	}
-	return k.sync(ctx)
+	for _, k := range v.lineage(k, nil) {
+		if err := k.sync(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lineage lists this host's views that k reads, each after those that it reads, and then k.
+func (v *Views) lineage(k *keeper, readers []*keeper) (order []*keeper) {
+	if slices.Contains(readers, k) {
+		return nil
+	}
+	for _, t := range k.tables() {
+		if read, err := v.find(t.Name); err == nil && slices.Contains(t.Holders, v.host.Name()) {
+			order = append(order, v.lineage(read, append(readers, k))...)
+		}
+	}
+	return append(order, k)
 }
 
 func (k *keeper) sync(ctx context.Context) error {
@@ -302,10 +325,7 @@ func (k *keeper) learnHolders(ctx context.Context) {
 		}
 	}
 	asking.Wait()
-	w.mu.Lock()
-	tables := k.Tables
-	w.mu.Unlock()
-	resolved := k.resolve(ctx, tables)
+	resolved := k.resolve(ctx, k.tables())
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	k.resolved = resolved

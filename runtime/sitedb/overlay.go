@@ -45,6 +45,9 @@ func (db *DB) SetFault(table string, err error) {
 	db.editOverlay(func(o *overlay) { o.faults[FoldName(table)] = err })
 }
 
+// Fault returns what SetFault last set.
+func (db *DB) Fault(table string) error { return db.overlay.Load().faults[FoldName(table)] }
+
 func (db *DB) editOverlay(edit func(*overlay)) {
 	db.mu.Lock()
 	defer db.mu.Unlock()

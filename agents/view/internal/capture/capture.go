@@ -89,11 +89,8 @@ func (f *Feed) Reset() { f.cursors, f.version, f.audited = nil, "", "" }
 // InstallError says why triggers that the site allows are not in place.
 func (f *Feed) InstallError() error { return f.installErr }
 
-// Overtaken reports whether the database has been written since the last pass began.
-func (f *Feed) Overtaken(ctx context.Context) bool {
-	version, _ := f.db.Version(ctx)
-	return version != f.version
-}
+// Version is that of the database when the last pass began.
+func (f *Feed) Version() string { return f.version }
 
 // Comparing reports whether some table has no triggers, so that any write means reading all of it.
 func (f *Feed) Comparing() bool {
@@ -238,6 +235,9 @@ func (p *Pass) Table(name string, columns []string) (*Changes, error) {
 	table := p.schema.Table(name)
 	if table == nil {
 		return nil, Problem{fmt.Sprintf("there is no table %s", name)}
+	}
+	if err := p.feed.db.Fault(name); err != nil { // It is a view, and broken.
+		return nil, Problem{err.Error()}
 	}
 	for _, column := range columns {
 		if table.Column(column) == nil {

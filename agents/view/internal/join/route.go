@@ -31,7 +31,10 @@ type Leg struct {
 }
 
 // An Input is a temporary table to be loaded with the rows from an earlier leg.
-type Input struct{ Name, Create, Insert string }
+type Input struct {
+	Name, Create string
+	Width        int
+}
 
 // TickParam is the parameter for the moment as of which an alias is read.
 func (j Join) TickParam(alias int) int { return len(j.Aliases) + alias + 1 }
@@ -241,7 +244,7 @@ func (p planner) input(position int, refs []Ref) Input {
 	input := Input{
 		Name:   name,
 		Create: fmt.Sprintf("CREATE TEMP TABLE IF NOT EXISTS %s(%s)", name, strings.Join(columns, ", ")),
-		Insert: fmt.Sprintf("INSERT INTO %s VALUES (?%s)", name, strings.Repeat(", ?", len(refs))),
+		Width:  len(columns),
 	}
 	if position > 0 {
 		input.Create += fmt.Sprintf("; CREATE INDEX IF NOT EXISTS temp.%s_id ON %[1]s(id)", name)

@@ -19,6 +19,7 @@ import (
 type Conn struct {
 	*sqlite3.Conn
 	statements map[string]*sqlite3.Stmt
+	inserters  map[string]*Inserter
 	inside     bool // of Transact
 }
 
@@ -28,7 +29,7 @@ func Open(path string, cache int) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Conn: conn, statements: map[string]*sqlite3.Stmt{}}
+	c := &Conn{Conn: conn, statements: map[string]*sqlite3.Stmt{}, inserters: map[string]*Inserter{}}
 	if err := c.Exec(fmt.Sprintf("PRAGMA cache_size = -%d; PRAGMA journal_size_limit = %d", cache<<10, 64<<20)); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -57,6 +58,7 @@ func (c *Conn) Forget() {
 		_ = s.Close() // It only repeats the statement's last error.
 	}
 	clear(c.statements)
+	clear(c.inserters)
 }
 
 // Close closes the connection.

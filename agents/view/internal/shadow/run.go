@@ -232,14 +232,14 @@ func (r *reader) load(input join.Input, from batch.Source) error {
 	if err != nil {
 		return err
 	}
-	insert, err := r.Statement(input.Insert)
-	if err != nil {
-		return err
+	if rows.Columns() != input.Width {
+		return fmt.Errorf("this leg takes rows of %d values, not %d", input.Width, rows.Columns())
 	}
+	insert := r.Inserter("INSERT INTO "+input.Name, input.Width)
 	for rows.Next() {
-		if err := cmp.Or(sitedb.BindAll(insert, rows.Row()), insert.Exec()); err != nil {
+		if err := insert.Add(rows.Row()...); err != nil {
 			return err
 		}
 	}
-	return rows.Err()
+	return cmp.Or(rows.Err(), insert.Flush())
 }

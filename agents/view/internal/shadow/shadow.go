@@ -168,6 +168,9 @@ func (st *state) wanted() map[string]join.Copy {
 // Newest is the version of the last capture that found a change.
 func (s *Shadow) Newest() ticket.Version { return s.state.Load().Newest }
 
+// Changes counts the rows that have ever been added or removed.
+func (s *Shadow) Changes() int64 { return s.state.Load().Tick }
+
 // Versions lists every version as of which something can be read.
 func (s *Shadow) Versions() []ticket.Version {
 	seen := map[ticket.Version]bool{}

@@ -98,7 +98,7 @@ func (s *State) sumTally(g *stage, key, encoded []byte, sign int64) error {
 	if err != nil {
 		return err
 	}
-	return s.addTally(g.share, class, key, encoded, sign, g.Measures)
+	return s.addTally(place{g.share, string(class), string(key)}, encoded, sign, g.Measures)
 }
 
 // distinctPlace is where the number of ranks that a class has for a measure is kept.
@@ -128,6 +128,10 @@ func (s *State) passMember(g *stage, key []byte, measure int, value sitedb.Value
 
 // finish works out the rows of the classes that changed, and passes on those that differ.
 func (s *State) finish(g *stage) error {
+	if err := s.save(); err != nil {
+		return err
+	}
+	outputs := s.conn.Inserter("INSERT OR REPLACE INTO outputs", 3)
 	for _, class := range slices.Sorted(maps.Keys(g.dirty)) {
 		place := [...]sitedb.Value{sitedb.Int(g.share), blob([]byte(class)), {}}
 		row, err := s.evaluate(g, place[0], place[1])
@@ -153,13 +157,13 @@ func (s *State) finish(g *stage) error {
 		if row == nil {
 			err = cmp.Or(err, s.conn.Run("DELETE FROM outputs WHERE share = ? AND class = ?", place[:]...))
 		} else {
-			err = cmp.Or(err, s.output(g, row, 1), s.conn.Run("REPLACE INTO outputs VALUES (?, ?, ?)", place[:]...))
+			err = cmp.Or(err, s.output(g, row, 1), outputs.Add(place[:]...))
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return outputs.Flush()
 }
 
 func (s *State) output(g *stage, row []byte, count int64) error {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/big"
 	"slices"
 
@@ -45,6 +46,7 @@ type State struct {
 	conn    *lite.Conn
 	parts   map[ticket.JoinID]*part
 	order   []*part
+	cached  cache
 	changes Changes
 	failing bool // the table of failures may have rows
 
@@ -92,7 +94,7 @@ func Open(path string, stamp []byte, shapes []Shape) (_ *State, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &State{conn: conn, parts: map[ticket.JoinID]*part{}, failing: true, changes: Changes{Overflow: true}}
+	s := &State{conn: conn, parts: map[ticket.JoinID]*part{}, failing: true, cached: newCache(), changes: Changes{Overflow: true}}
 	stamp = append([]byte{format}, stamp...)
 	err = s.transact(context.Background(), func() error {
 		if err := conn.Exec(schema); err != nil {
@@ -145,10 +147,13 @@ func (s *State) transact(ctx context.Context, fn func() error) error {
 				clear(g.dirty)
 			}
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return s.save()
 	})
 	if err != nil {
-		s.changes = Changes{Overflow: true}
+		s.changes, s.cached = Changes{Overflow: true}, newCache()
 	}
 	return err
 }
@@ -248,7 +253,7 @@ func (s *State) addDelta(p *part, share int64, delta batch.Source) error {
 		key, measure := row[0].Blob(), row[1].Int()
 		switch {
 		case row[1].IsNull():
-			err = cmp.Or(s.addTally(share, nil, key, row[2].Blob(), 1, p.Measures), s.passTally(p, key, row[2].Blob(), 1))
+			err = cmp.Or(s.addTally(place{share: share, key: row[0].Text()}, row[2].Blob(), 1, p.Measures), s.passTally(p, key, row[2].Blob(), 1))
 		case p.groups == nil || measure < 0 || measure >= int64(len(p.Measures)) || p.Measures[measure].Kind != join.Values:
 			err = errMalformed
 		default:
@@ -272,6 +277,10 @@ func blob(b []byte) sitedb.Value { return sitedb.Blob(b) }
 
 // wipe takes a share out of the view.
 func (s *State) wipe(p *part, share int64) error {
+	if err := s.save(); err != nil {
+		return err
+	}
+	maps.DeleteFunc(s.cached.cells, func(at place, _ *cell) bool { return at.share == share })
 	id := sitedb.Int(share)
 	err := s.conn.Each(func(row *sqlite3.Stmt) error {
 		return s.passTally(p, row.ColumnBlob(0, nil), row.ColumnBlob(1, nil), -1)
@@ -284,24 +293,6 @@ func (s *State) wipe(p *part, share int64) error {
 		return cmp.Or(err, s.passMember(p.groups, row.ColumnBlob(0, nil), row.ColumnInt(1), value, -row.ColumnInt64(3)))
 	}, "SELECT key, measure, value, count FROM members WHERE share = ?", id)
 	return cmp.Or(err, s.conn.Run("DELETE FROM tallies WHERE share = ?", id), s.conn.Run("DELETE FROM members WHERE share = ?", id))
-}
-
-// addTally adds an encoded tally, times sign, to a stored one.
-func (s *State) addTally(share int64, class, key, encoded []byte, sign int64, measures []join.Measure) error {
-	t, place := &s.tally, [...]sitedb.Value{sitedb.Int(share), blob(class), blob(key), {}}
-	t.reset(len(measures))
-	err := s.conn.Each(func(row *sqlite3.Stmt) error {
-		return t.add(row.ColumnRawBlob(0), 1, measures, &s.scratch)
-	}, "SELECT tally FROM tallies WHERE share = ? AND class = ? AND key = ?", place[:]...)
-	if err := cmp.Or(err, t.add(encoded, sign, measures, &s.scratch)); err != nil {
-		return err
-	}
-	if t.zero() {
-		return s.conn.Run("DELETE FROM tallies WHERE share = ? AND class = ? AND key = ?", place[:]...)
-	}
-	s.buffer = t.appendTo(s.buffer[:0], measures)
-	place[3] = blob(s.buffer)
-	return s.conn.Run("REPLACE INTO tallies VALUES (?, ?, ?, ?)", place[:]...)
 }
 
 const atMember = " WHERE share = ?1 AND class = ?2 AND measure = ?3 AND rank = ?4 AND value = ?5 AND key = ?6"
