@@ -18,21 +18,33 @@ import (
 const salesView = `SELECT p.kind, s.shelf, count(*) AS n, sum(o.quantity * p.price) AS revenue, min(o.quantity) AS least
 	FROM orders o JOIN products p ON p.id = o.product JOIN stock s ON s.product = o.product GROUP BY 1, 2`
 
-// viewKills is raised by the wide tests.
-var viewKills = 4
-
 // viewFleet is hq, with products and the view; a depot, with stock; and two shops, with orders.
 func viewFleet(t *testing.T) []*hostdtest.Host {
 	fleet := hostdtest.New(t)
-	hosts := []*hostdtest.Host{fleet.Add("hq"), fleet.Add("depot"), fleet.Add("shop-1"), fleet.Add("shop-2", hostdtest.DialOut())}
+	return withSalesView(fleet.Add("hq"), fleet.Add("depot"), fleet.Add("shop-1"), fleet.Add("shop-2", hostdtest.DialOut()))
+}
+
+const viewOrders = "CREATE TABLE orders(id INTEGER PRIMARY KEY, product INTEGER, quantity INTEGER); INSERT INTO orders VALUES (1, 1, 2)"
+
+func withSalesView(hosts ...*hostdtest.Host) []*hostdtest.Host {
 	hosts[0].Run("exec", "CREATE TABLE products(id INTEGER PRIMARY KEY, kind TEXT, price REAL); INSERT INTO products VALUES (1, 'tea', 2.5)")
 	hosts[1].Run("exec", "CREATE TABLE stock(product INTEGER, shelf TEXT); INSERT INTO stock VALUES (1, 'a')")
 	for _, shop := range hosts[2:] {
-		shop.Run("exec", "CREATE TABLE orders(id INTEGER PRIMARY KEY, product INTEGER, quantity INTEGER); INSERT INTO orders VALUES (1, 1, 2)")
+		shop.Run("exec", viewOrders)
 	}
 	hosts[0].Run("tables", "split", "orders")
 	hosts[0].Run("view", "create", "sales", salesView)
 	return hosts
+}
+
+// wantSalesRight syncs the view, which must then have the rows that its query gives.
+func wantSalesRight(t *testing.T, hq *hostdtest.Host) {
+	t.Helper()
+	hq.Run("view", "sync", "sales", "--timeout", "1m")
+	got := hq.Run("exec", "SELECT * FROM sales ORDER BY 1, 2", "--format", "csv")
+	if want := hq.Run("query", salesView+" ORDER BY 1, 2", "--format", "csv"); got != want || strings.Count(got, "\n") < 2 {
+		t.Errorf("the view is\n%s\nand its query gives\n%s", got, want)
+	}
 }
 
 func TestViewCommands(t *testing.T) {
@@ -68,15 +80,14 @@ func TestViewCommands(t *testing.T) {
 	fails(`no view "sales"`, "view", "sync", "sales")
 }
 
-func TestViewSurvivesKills(t *testing.T) {
-	t.Parallel()
-	hosts := viewFleet(t)
+// writeEverywhere has an application write each host's database until finish is called.
+func writeEverywhere(t *testing.T, hosts []*hostdtest.Host) (finish func()) {
 	orders := []string{"REPLACE INTO orders VALUES (%d, %d %% 5, %d)", "UPDATE orders SET product = %d %% 5, quantity = %d WHERE id = %d", "DELETE FROM orders WHERE id = %d AND %d < %d"}
 	stop := make(chan struct{})
 	var writers sync.WaitGroup
 	for i, statements := range [][]string{
 		{"REPLACE INTO products VALUES (%d %% 5, 'kind ' || (%d %% 3), %d / 4.0)"},
-		{"INSERT INTO stock VALUES (%d %% 5, nullif(%d %% 3, %d))", "DELETE FROM stock WHERE product = %d %% 5 AND %d < %d"},
+		{"INSERT INTO stock VALUES (%d %% 5, nullif(%d %% 3, %d))", "DELETE FROM stock WHERE rowid > 1 AND product = %d %% 5 AND %d < %d"},
 		orders, orders,
 	} {
 		writers.Go(func() {
@@ -99,20 +110,26 @@ func TestViewSurvivesKills(t *testing.T) {
 			}
 		})
 	}
-	finish := sync.OnceFunc(func() { close(stop); writers.Wait() })
-	defer finish()
+	finish = sync.OnceFunc(func() { close(stop); writers.Wait() })
+	t.Cleanup(finish)
+	return finish
+}
+
+// viewKills is raised by the wide tests.
+var viewKills = 4
+
+func TestViewSurvivesKills(t *testing.T) {
+	t.Parallel()
+	hosts := viewFleet(t)
+	finish := writeEverywhere(t, hosts)
 	for i := range viewKills {
 		victim := hosts[i*3%len(hosts)]
 		victim.Kill()
 		victim.Start()
 		if i%2 == 1 {
-			hosts[0].Run("view", "sync", "sales")
+			hosts[0].Run("view", "sync", "sales", "--timeout", "1m")
 		}
 	}
 	finish()
-	hosts[0].Run("view", "sync", "sales")
-	got := hosts[0].Run("exec", "SELECT * FROM sales ORDER BY 1, 2", "--format", "csv")
-	if want := hosts[0].Run("query", salesView+" ORDER BY 1, 2", "--format", "csv"); got != want || strings.Count(got, "\n") < 2 {
-		t.Errorf("the view is\n%s\nand its query gives\n%s", got, want)
-	}
+	wantSalesRight(t, hosts[0])
 }

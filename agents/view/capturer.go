@@ -68,9 +68,23 @@ func (s *source) run(ctx context.Context) {
 		case <-committed:
 		case <-timer.C:
 		case <-ctx.Done():
+			if s.host.Node().Revoked() {
+				c.retire(context.WithoutCancel(ctx))
+			}
 			return
 		}
 	}
+}
+
+// retire removes the triggers and the shadow of a host that will not be started again.
+func (c *capturer) retire(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, dropPatience)
+	defer cancel()
+	c.mu.Lock()
+	c.dropStrangers()
+	c.mu.Unlock()
+	c.restUntil = time.Time{}
+	c.round(ctx)
 }
 
 // round captures, if it is time to, and tells the warehouses what is new.

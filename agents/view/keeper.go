@@ -27,6 +27,8 @@ const (
 	// retryAfter spaces the attempts to write a view's table, or to recompute it, after a failure.
 	retryAfter       = time.Second
 	recomputeTimeout = 10 * time.Second
+	// refillPatience is how long the old rows wait for an offline source, when the state was lost.
+	refillPatience = 10 * time.Second
 	// listEvery spaces the writes to the table of sources.
 	listEvery = 900 * time.Millisecond
 )
@@ -57,7 +59,9 @@ type keeper struct {
 	state    *share.State
 	table    *target.Table
 	sites    [][]string // per table, as last arranged
+	newborn  bool       // its table has never had rows
 	stale    bool       // a recomputed view's sources have changed
+	lostAt   time.Time  // when its state was found to be empty, while it is being filled again
 	retryAt  time.Time
 	failure  error // of the last attempt to recompute or publish
 	listed   [][]sitedb.Value
@@ -193,6 +197,11 @@ func (k *keeper) reopen(ctx context.Context, tables []catalog.Table, always bool
 		err = k.state.Arrange(ctx, branches)
 	}
 
+	if reopened && !k.newborn && !view.Recomputed && !slices.ContainsFunc(branches, func(b ticket.Branch) bool { return b.At != nil }) {
+		k.lostAt = time.Now()
+	}
+	k.newborn = false
+
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if reopened || err != nil {
@@ -244,7 +253,7 @@ func (k *keeper) advance(ctx context.Context) (err error) {
 	} else if k.stale = false; len(steps) > 0 {
 		err = k.apply(ctx, steps)
 	}
-	if err == nil && (k.stale || !k.state.Changes().Empty()) && time.Now().After(k.retryAt) {
+	if err == nil && (k.stale || !k.state.Changes().Empty()) && time.Now().After(k.retryAt) && !k.refilling() {
 		if k.failure = k.publish(ctx); k.failure != nil {
 			k.retryAt = time.Now().Add(retryAfter)
 		}
@@ -265,6 +274,19 @@ func (k *keeper) advance(ctx context.Context) (err error) {
 		}
 	}
 	return err
+}
+
+// refilling reports whether the table should keep its old rows, since the state has only some of the new.
+func (k *keeper) refilling() bool {
+	if k.lostAt.IsZero() {
+		return false
+	}
+	sources := k.progress()
+	stuck := slices.ContainsFunc(sources, unavailable) && time.Since(k.lostAt) > refillPatience
+	if stuck || !slices.ContainsFunc(sources, func(p ticket.Progress) bool { return p.Filling }) {
+		k.lostAt = time.Time{}
+	}
+	return !k.lostAt.IsZero()
 }
 
 func (k *keeper) apply(ctx context.Context, steps []ticket.Step[deltas]) error {
@@ -307,12 +329,16 @@ func (k *keeper) publish(ctx context.Context) error {
 
 var errSourceOffline = errors.New("a recomputed view needs all its sources online")
 
-func (k *keeper) allOnline() bool {
+func (k *keeper) progress() []ticket.Progress {
 	k.warehouse.mu.Lock()
 	defer k.warehouse.mu.Unlock()
 	sources, _ := k.warehouse.protocol.Progress(k.Name)
-	return !slices.ContainsFunc(sources, func(p ticket.Progress) bool { return !p.Online || p.Trouble != "" || p.Problem != "" })
+	return sources
 }
+
+func unavailable(p ticket.Progress) bool { return !p.Online || p.Trouble != "" || p.Problem != "" }
+
+func (k *keeper) allOnline() bool { return !slices.ContainsFunc(k.progress(), unavailable) }
 
 // recompute replaces the state's one share with the answer to the view's query.
 func (k *keeper) recompute(ctx context.Context) error {

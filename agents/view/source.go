@@ -139,19 +139,28 @@ func (s *source) stopAgents(tickets []ticket.ID) {
 	}
 }
 
-// remind calls the warehouses that have not called, and forgets those that have left the fleet.
+// dropStrangers forgets the warehouses that have left the fleet, or all if this host has.
+func (s *source) dropStrangers() {
+	node := s.host.Node()
+	for warehouse := range s.protocol.Subscriptions() {
+		if member, err := node.Member(warehouse); err != nil || !member.Admin || node.Revoked() {
+			s.endSession(warehouse)
+			s.stopAgents(s.protocol.Drop(warehouse))
+			s.wake.send()
+		}
+	}
+}
+
+// remind calls the warehouses that have not called.
 func (s *source) remind(ctx context.Context) {
 	node := s.host.Node()
 	for ticker, due := time.Tick(remindEvery), false; ; {
 		changed := node.Changed()
 		var silent []string
 		s.mu.Lock()
+		s.dropStrangers()
 		for warehouse := range s.protocol.Subscriptions() {
-			if member, err := node.Member(warehouse); err != nil || !member.Admin {
-				s.endSession(warehouse)
-				s.stopAgents(s.protocol.Drop(warehouse))
-				s.wake.send()
-			} else if s.sessions[warehouse] == nil && due {
+			if s.sessions[warehouse] == nil && due {
 				silent = append(silent, warehouse)
 			}
 		}

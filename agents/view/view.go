@@ -131,7 +131,7 @@ func (v *Views) Create(ctx context.Context, d Definition) error {
 	if _, err := v.find(d.Name); err == nil {
 		return fmt.Errorf("there is already a view %s; hostd view drop %[1]s removes it", d.Name)
 	}
-	k := &keeper{Views: v, record: record{Definition: d, ID: strings.ToLower(rand.Text()[:16])}, wake: newSignal(), pending: true}
+	k := &keeper{Views: v, record: record{Definition: d, ID: strings.ToLower(rand.Text()[:16])}, wake: newSignal(), pending: true, newborn: true}
 	plan, err := compile.New(d.SQL, d.AcrossHosts, k.ID, func(name string) (*sqlast.Table, error) {
 		if sitedb.FoldName(name) == sitedb.FoldName(d.Name) {
 			return nil, fmt.Errorf("a view cannot have the name of a table that it reads, %s", name)

@@ -349,3 +349,36 @@ func TestCreateRefuses(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestDrainedSourceSaysWhyItIsBehind(t *testing.T) {
+	f := newFleet(t)
+	f.addShop("shop")
+	const sql = "SELECT count(*) n FROM orders"
+	f.create("counted", sql)
+	f.check(f.Host("shop").Drain(true))
+	f.exec("shop", "DELETE FROM orders")
+	fleettest.Eventually(t, "the list has the reason", func() bool {
+		return strings.Contains(f.status("counted").Sources[0].Problem, "takes no agents")
+	})
+	f.check(f.Host("shop").Drain(false))
+	f.agrees("counted", sql)
+}
+
+func TestOldRowsStayWhileLostStateIsMadeAgain(t *testing.T) {
+	f := newChain(t)
+	const sql = "SELECT _host AS shop, count(*) n FROM orders GROUP BY 1"
+	f.create("counted", sql)
+	before := f.local("SELECT * FROM counted")
+	f.Stop("hq")
+	f.Stop("shop-1")
+	f.check(os.RemoveAll(filepath.Join(f.Dir("hq"), "views")))
+	restarted := time.Now()
+	f.Start("hq")
+	fleettest.Eventually(t, "one branch is filled", func() bool { return f.sourceState("counted", "shop-2") == view.Fresh })
+	if got := f.local("SELECT * FROM counted"); got != before && time.Since(restarted) < 10*time.Second {
+		t.Errorf("the view has %s; it had %s", got, before)
+	}
+	f.Start("shop-1")
+	f.exec("shop-1", "DELETE FROM orders")
+	f.agrees("counted", sql)
+}

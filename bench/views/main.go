@@ -17,6 +17,7 @@ var (
 	baseRows = flag.Int("rows", 1_000_000, "rows in the table of orders; its dimensions have a tenth and a two-hundredth")
 	duration = flag.Duration("time", 3*time.Second, "how long each writer writes")
 	filter   = flag.String("run", "", "run the parts that match: rate, latency, warehouse, arms")
+	indexed  = flag.Bool("indexed", true, "index the orders by their join keys, in SQLite and PostgreSQL alike")
 	verbose  = flag.Bool("v", false, "also report set-up times and each host's CPU")
 
 	background = context.Background()

@@ -38,12 +38,15 @@ func (s schema) dimensionSQL(d int) string {
 
 // ordersSQL means the same to SQLite and to PostgreSQL.
 func (s schema) ordersSQL() string {
-	var columns, values string
+	var columns, values, indexes string
 	for d := range s.dimensions {
 		columns += fmt.Sprintf(", d%d INTEGER", d)
+		if *indexed {
+			indexes += fmt.Sprintf("; CREATE INDEX orders_%d ON orders(d%[1]d)", d)
+		}
 		values += fmt.Sprintf(", 1 + CAST(i AS BIGINT) * %d %% 1000003 %% %d", 7919+104729*d, s.size(d))
 	}
-	return fmt.Sprintf("CREATE TABLE orders(id INTEGER PRIMARY KEY, amount INTEGER%s); %s INSERT INTO orders SELECT i, i %% 100%s FROM n", columns, series(s.orders), values)
+	return fmt.Sprintf("CREATE TABLE orders(id INTEGER PRIMARY KEY, amount INTEGER%s); %s INSERT INTO orders SELECT i, i %% 100%s FROM n%s", columns, series(s.orders), values, indexes)
 }
 
 func viewSQL(dimensions int) string {

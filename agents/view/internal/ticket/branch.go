@@ -30,9 +30,10 @@ type branch[D any] struct {
 	members []member[D]
 	open    []*open[D] // in the order in which they are applied
 
-	failures int // in a row
-	pause    int // ticks until the next attempt
-	problem  string
+	failures int    // in a row
+	pause    int    // ticks until the next attempt
+	problem  string // why they fail, if the view's SQL is at fault
+	trouble  string // and if not
 }
 
 // A member is one site of a branch. Its versions run stored ≤ taken ≤ issued.
@@ -175,8 +176,10 @@ func (w *Warehouse[D]) fail(b *branch[D], f Failure) {
 		b.pause = min(1<<min(b.failures-2, 30), maxPause)
 		if f.InSQL {
 			b.problem = f.Reason
-			w.hooks.View(b.view.name)
+		} else {
+			b.trouble = f.Reason
 		}
+		w.hooks.View(b.view.name)
 	}
 	if f.InSQL && b.failures%reloadAfter == 0 {
 		w.reload(b)

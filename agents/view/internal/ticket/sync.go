@@ -133,6 +133,7 @@ func (w *Warehouse[D]) Progress(name string) (sources []Progress, problem string
 			if !m.stored.Empty() && b.behind(m) == 0 {
 				continue
 			}
+			p.Trouble = cmp.Or(p.Trouble, b.trouble)
 			if p.Since.IsZero() || m.since.Before(p.Since) {
 				p.Since = m.since
 			}

@@ -410,7 +410,7 @@ func (w *Warehouse[D]) Applied(name string) {
 		}
 		t.member.since = t.issuedAt
 		if len(b.open) == 0 && b.pause == 0 {
-			b.failures, b.problem = 0, ""
+			b.failures, b.problem, b.trouble = 0, "", ""
 		}
 	})
 }
