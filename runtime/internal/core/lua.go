@@ -84,15 +84,15 @@ func agentSpawn(s *Step, c *vm.Call) error {
 	if s.record.ID.generation() >= maxGenerations || len(s.record.ID) > maxIDSize-24 {
 		return fmt.Errorf("agents may be %d generations deep", maxGenerations)
 	}
-	machine, err := c.Machine().Fork(c.Arg(1), c.Args()[1:]...)
+	state, codes, err := c.Machine().Fork(c.Arg(1), c.Args()[1:]...)
 	if err != nil {
 		return err
 	}
 	if err := s.reserveChild(); err != nil {
 		return err
 	}
-	born := &child{id: s.record.ID.child(s.record.Children + 1)}
-	if born.snapshot, born.codes, err = s.host.capture(machine, s.salt+1+s.record.Children); err != nil {
+	born := &child{id: s.record.ID.child(s.record.Children + 1), codes: codes}
+	if born.snapshot, err = s.host.stow(state, s.salt+1+s.record.Children); err != nil {
 		return err
 	}
 	if err := s.charge(born.snapshot.Size); err != nil {

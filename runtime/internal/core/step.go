@@ -258,23 +258,25 @@ func (s *Step) wake() (runnable bool, err error) {
 
 // save ends the step with a snapshot.
 func (s *Step) save() error {
-	result, codes, err := s.host.capture(s.machine, s.salt)
+	state, codes, err := s.machine.Snapshot()
 	if err != nil {
 		return fmt.Errorf("agent %s: %w", s.record.ID, err)
 	}
-	s.result, s.codes, s.finished = &result, codes, true
-	return nil
+	result, err := s.host.stow(state, s.salt)
+	if err == nil {
+		s.result, s.codes, s.finished = &result, codes, true
+	}
+	return err
 }
 
-// capture snapshots a machine. The salt makes a blob differ from every other agent's.
-func (h *Host) capture(m *vm.Machine, salt uint64) (snapshot, []*vm.Code, error) {
-	data, codes, err := m.Snapshot()
-	if err != nil || len(data) <= inlineSnapshot {
-		return snapshot{Data: data, Size: len(data)}, codes, err
+// stow makes a large snapshot a blob. The salt makes it differ from every other agent's.
+func (h *Host) stow(state []byte, salt uint64) (stowed snapshot, err error) {
+	if len(state) <= inlineSnapshot {
+		return snapshot{Data: state, Size: len(state)}, nil
 	}
 	var blob BlobID
-	h.Machinery.Block(func() { blob, err = h.Blobs.Put(binary.BigEndian.AppendUint64(data, salt)) })
-	return snapshot{Blob: &blob, Size: len(data)}, codes, err
+	h.Machinery.Block(func() { blob, err = h.Blobs.Put(binary.BigEndian.AppendUint64(state, salt)) })
+	return snapshot{Blob: &blob, Size: len(state)}, err
 }
 
 func (s *Step) succeed() error {

@@ -56,8 +56,8 @@ const (
 	GeK          // R[A] >= K
 	ForPrep      // jump if R[A] is already past R[A+1] in steps of R[A+2]; else R[A+3] = R[A]
 	ForLoop      // R[A] += R[A+2]; unless past R[A+1], R[A+3] = R[A] and loop
-	IterCall     // C values from R[A+4] = R[A](R[A+1], R[A+2]); may do IterLoop's work too
-	IterLoop     // unless R[A+4] is nil, R[A+2] = R[A+4] and loop
+	IterCall     // C values from R[A+3] = R[A](R[A+1], R[A+2]); may do IterLoop's work too
+	IterLoop     // unless R[A+3] is nil, R[A+2] = R[A+3] and loop
 	Call         // C values from R[A] = R[A](the B values after it)
 	TailCall     // return R[A](the B values after it); a Return of Many follows
 	Return       // return the B values from R[A]

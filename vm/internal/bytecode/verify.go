@@ -86,7 +86,7 @@ func (c *Chunk) rangesFit(f *Function, in Instruction) bool {
 	case ForPrep, ForLoop:
 		return fits(in.A, 4)
 	case IterCall, IterLoop:
-		return fits(in.A, 4+max(3, int(in.C)))
+		return in.C != Many && fits(in.A, 3+max(3, int(in.C)))
 	case Call, TailCall:
 		return counted(in.A+1, in.B) && counted(in.A, in.C)
 	case Return:

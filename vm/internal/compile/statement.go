@@ -272,8 +272,7 @@ func (f *function) numericFor(s *ast.NumberForStmt) {
 func (f *function) genericFor(s *ast.GenericForStmt) {
 	f.enter(true)
 	base := f.adjusted(s.Exprs, 3)
-	f.load(f.reserve(1), bc.Constant{})
-	f.declare("(for generator)", "(for state)", "(for control)", "(for cursor)")
+	f.declare("(for generator)", "(for state)", "(for control)")
 	start := f.jump()
 	f.loopBody(s.Stmts, s.Names...)
 	f.land(start)

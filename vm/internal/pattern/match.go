@@ -49,7 +49,9 @@ func (m *Matcher) Capture(n int) (text string, place int) {
 	if m.pattern.isPlace&(1<<n) != 0 {
 		return "", c.start + 1
 	}
-	return m.subject[c.start:c.end], 0
+	// Only a forged Progress can put the ends out of order or out of range.
+	end := min(c.end, len(m.subject))
+	return m.subject[min(c.start, end):end], 0
 }
 
 // Run searches until it has an answer or has used up the budget.
@@ -62,7 +64,7 @@ func (m *Matcher) Run() (Outcome, error) {
 			m.Start = at
 		}
 		if n == len(items) {
-			m.End = at
+			m.Start, m.End = min(m.Start, at), at
 			return Matched, nil
 		}
 		it, ok := &items[n], true

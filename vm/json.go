@@ -1,0 +1,208 @@
+package vm
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/sojourn-agents/sojourn/vm/internal/numeral"
+)
+
+func openJSON(l *Library) {
+	l.registerAll("json.", map[string]Func{"encode": jsonEncode, "decode": jsonDecode})
+}
+
+func jsonEncode(c *Call) error {
+	text, err := encodeJSON(c.Arg(1), min(c.m.limits.Memory, maxPlainSize))
+	if c.Spend(10 + len(text)/4); err != nil {
+		return fmt.Errorf("cannot encode as JSON: %w", err)
+	}
+	return c.giveText(string(text))
+}
+
+func jsonDecode(c *Call) error {
+	text, err := c.String(1)
+	if err != nil {
+		return err
+	}
+	c.Spend(50 + len(text))
+	value, err := decodeJSON(strings.NewReader(text), c.m.limits.Memory)
+	if err != nil {
+		return err
+	}
+	return c.Return(value)
+}
+
+// ToJSON writes plain data. A table with only the keys 1 to n, or none, is an array.
+func ToJSON(v Value) ([]byte, error) { return encodeJSON(v, maxPlainSize) }
+
+type jsonWriter struct {
+	text []byte
+	most int
+}
+
+func encodeJSON(v Value, most int) ([]byte, error) {
+	w := jsonWriter{make([]byte, 0, 64), most}
+	err := w.value(v, 0)
+	return w.text, err
+}
+
+func (w *jsonWriter) value(v Value, depth int) (err error) {
+	if len(w.text) > w.most || v.isString() && len(w.text)+v.length() > w.most {
+		return fmt.Errorf("it takes more than %s", sizeText(w.most))
+	}
+	switch v.kind() {
+	case kindNil:
+		w.text = append(w.text, "null"...)
+	case kindBoolean:
+		w.text = strconv.AppendBool(w.text, v.Truthy())
+	case kindNumber:
+		if math.IsNaN(v.float()) || math.IsInf(v.float(), 0) {
+			return fmt.Errorf("JSON has no number %s", v)
+		}
+		w.text = appendExact(w.text, v.float())
+	case kindString:
+		if w.text, err = jsontext.AppendQuote(w.text, v.text()); err != nil {
+			return fmt.Errorf("the string %.40q is not UTF-8", v.text())
+		}
+	case kindTable:
+		if depth == maxPlainDepth {
+			return errPlainDepth
+		}
+		if t := v.table(); !t.isList() {
+			return w.object(t, depth+1)
+		}
+		return w.array(v.table().array, depth+1)
+	default:
+		return fmt.Errorf("it has a %s in it", v.TypeName())
+	}
+	return nil
+}
+
+// appendExact writes the fewest digits that read back as n.
+func appendExact(text []byte, n float64) []byte {
+	if i, whole := numeral.Whole(n); whole {
+		return strconv.AppendInt(text, i, 10)
+	}
+	if size := math.Abs(n); size < 1e-6 && n != 0 || size > numeral.MaxExact {
+		return strconv.AppendFloat(text, n, 'e', -1, 64)
+	}
+	return strconv.AppendFloat(text, n, 'f', -1, 64)
+}
+
+func (w *jsonWriter) array(items []Value, depth int) error {
+	w.text = append(w.text, '[')
+	for i, item := range items {
+		if i > 0 {
+			w.text = append(w.text, ',')
+		}
+		if err := w.value(item, depth); err != nil {
+			return err
+		}
+	}
+	w.text = append(w.text, ']')
+	return nil
+}
+
+func (w *jsonWriter) object(t *Table, depth int) error {
+	separator := byte('{')
+	for key, value := range t.All() {
+		if key.isNumber() {
+			if key = adopt(appendExact(nil, key.float())); !t.Get(key).IsNil() {
+				return fmt.Errorf("a table has both the number and the string %s as keys", key)
+			}
+		} else if !key.isString() {
+			return fmt.Errorf("a table has a %s as a key", key.TypeName())
+		}
+		w.text, separator = append(w.text, separator), ','
+		if err := w.value(key, depth); err != nil {
+			return err
+		}
+		w.text = append(w.text, ':')
+		if err := w.value(value, depth); err != nil {
+			return err
+		}
+	}
+	w.text = append(w.text, '}')
+	return nil
+}
+
+// FromJSON reads one JSON value. Null is nil, and an integer beyond 2^53 is its decimal string.
+func FromJSON(text []byte) (Value, error) {
+	return decodeJSON(bytes.NewReader(text), DefaultLimits().Memory)
+}
+
+type jsonReader struct {
+	*jsontext.Decoder
+	room int
+}
+
+var errJSONSize = errors.New("it needs more than limits.agent_memory")
+
+func decodeJSON(text io.Reader, room int) (Value, error) {
+	r := jsonReader{jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true)), room}
+	value, err := r.value()
+	if err == nil {
+		if _, err = r.ReadToken(); err == nil {
+			err = errors.New("more follows the value")
+		} else if errors.Is(err, io.EOF) {
+			return value, nil
+		}
+	} else if errors.Is(err, io.EOF) {
+		err = errors.New("the text is empty")
+	}
+	return Nil, fmt.Errorf("cannot decode the JSON: %s", strings.TrimPrefix(err.Error(), "jsontext: "))
+}
+
+func (r *jsonReader) value() (Value, error) {
+	token, err := r.ReadToken()
+	if r.room -= valueSize; r.room < 0 {
+		return Nil, errJSONSize
+	} else if err != nil {
+		return Nil, err
+	}
+	switch kind := token.Kind(); kind {
+	case 't', 'f':
+		return Bool(kind == 't'), nil
+	case '"':
+		return String(token.String()), nil
+	case '0':
+		text := token.String()
+		n, _ := numeral.Parse(text)
+		if math.Abs(n) >= numeral.MaxExact && !strings.ContainsAny(text, ".eE") && number(n).String() != text {
+			return String(text), nil
+		}
+		return number(n), nil
+	case '[', '{':
+		return r.table(kind == '{')
+	}
+	return Nil, nil
+}
+
+func (r *jsonReader) table(isObject bool) (Value, error) {
+	if r.StackDepth() > maxPlainDepth {
+		return Nil, fmt.Errorf("it nests more than %d deep", maxPlainDepth)
+	}
+	t := NewTable(0, 0)
+	for r.room -= tableSize; r.PeekKind() != ']' && r.PeekKind() != '}'; {
+		value, err := r.value()
+		if key := value; isObject && err == nil {
+			value, err = r.value()
+			t.setEntry(key, value)
+		} else {
+			t.push(value)
+		}
+		if err != nil {
+			return Nil, err
+		}
+	}
+	t.trim()
+	_, err := r.ReadToken()
+	return t.Value(), err
+}

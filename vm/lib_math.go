@@ -1,0 +1,149 @@
+package vm
+
+import (
+	"errors"
+	"math"
+	"math/bits"
+)
+
+func openMath(l *Library) {
+	functions := map[string]Func{
+		"max": extreme(1), "min": extreme(-1), "random": mathRandom, "randomseed": mathRandomSeed,
+		"modf": mathModf, "frexp": mathFrexp,
+		"pow": binary(power), "fmod": binary(remainder), "mod": binary(remainder), "atan2": binary(math.Atan2),
+		"ldexp": binary(func(x, e float64) float64 { return math.Ldexp(x, int(max(-1e6, min(e, 1e6)))) }),
+	}
+	const radiansPerDegree = math.Pi / 180
+	for name, fn := range map[string]func(float64) float64{
+		"abs": math.Abs, "ceil": math.Ceil, "floor": math.Floor, "sqrt": math.Sqrt,
+		"exp": math.Exp, "log": math.Log, "log10": log10,
+		"sin": math.Sin, "cos": math.Cos, "tan": math.Tan, "asin": math.Asin, "acos": math.Acos, "atan": math.Atan,
+		"sinh": math.Sinh, "cosh": math.Cosh, "tanh": math.Tanh,
+		"deg": func(x float64) float64 { return x / radiansPerDegree },
+		"rad": func(x float64) float64 { return x * radiansPerDegree },
+	} {
+		functions[name] = unary(fn)
+	}
+	l.registerAll("math.", functions)
+	l.define("math.pi", number(math.Pi))
+	l.define("math.huge", number(math.Inf(1)))
+}
+
+func unary(fn func(float64) float64) Func {
+	return func(c *Call) error {
+		x, err := c.Number(1)
+		if err != nil {
+			return err
+		}
+		return c.giveOne(Number(fn(x)))
+	}
+}
+
+func binary(fn func(x, y float64) float64) Func {
+	return func(c *Call) error {
+		x, err := c.Number(1)
+		if err != nil {
+			return err
+		}
+		y, err := c.Number(2)
+		if err != nil {
+			return err
+		}
+		return c.giveOne(Number(fn(x, y)))
+	}
+}
+
+func power(x, y float64) float64 {
+	if y == 2 {
+		return x * x
+	}
+	if e := int(y); x == 10 && float64(e) == y && -308 <= e && e <= 308 {
+		return math.Pow10(e)
+	}
+	return Number(math.Pow(x, y)).float()
+}
+
+func remainder(x, y float64) float64 {
+	if a, b := int64(x), int64(y); float64(a) == x && float64(b) == y && a > 0 && b > 0 && max(a, b) < 1<<62 {
+		return float64(a % b)
+	}
+	return math.Mod(x, y)
+}
+
+// log10 is exact for powers of ten, which math.Log10 is not.
+func log10(x float64) float64 {
+	log := math.Log10(x)
+	if whole := math.Round(log); math.Abs(whole) <= 308 && math.Pow10(int(whole)) == x {
+		return whole
+	}
+	return log
+}
+
+func extreme(sign float64) Func {
+	return func(c *Call) error {
+		best, err := c.Number(1)
+		for i := 2; i <= c.args && err == nil; i++ {
+			var x float64
+			if x, err = c.Number(i); sign*x > sign*best {
+				best = x
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return c.giveOne(number(best))
+	}
+}
+
+func mathModf(c *Call) error {
+	x, err := c.Number(1)
+	if err != nil {
+		return err
+	}
+	whole, fraction := math.Modf(x)
+	if math.IsInf(x, 0) {
+		fraction = math.Copysign(0, x)
+	}
+	return c.give(Number(whole), Number(fraction))
+}
+
+func mathFrexp(c *Call) error {
+	x, err := c.Number(1)
+	if err != nil {
+		return err
+	}
+	fraction, exponent := math.Frexp(x)
+	return c.give(Number(fraction), integer(exponent))
+}
+
+func mathRandom(c *Call) error {
+	random := c.m.random.Uint64()
+	if c.args == 0 {
+		return c.giveOne(number(float64(random>>11) / (1 << 53)))
+	} else if c.args > 2 {
+		return errors.New("wrong number of arguments")
+	}
+	low, err := 1, error(nil)
+	if c.args == 2 {
+		if low, err = c.integer(1); err != nil {
+			return err
+		}
+	}
+	high, err := c.integer(c.args)
+	if err != nil {
+		return err
+	}
+	if low > high {
+		return c.badArgument(c.args, "interval is empty")
+	}
+	above, _ := bits.Mul64(random, uint64(high-low+1))
+	return c.giveOne(integer(low + int(above)))
+}
+
+func mathRandomSeed(c *Call) error {
+	seed, err := c.Number(1)
+	if err == nil {
+		c.m.Seed(math.Float64bits(seed))
+	}
+	return err
+}
