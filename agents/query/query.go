@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 	"time"
@@ -372,7 +371,7 @@ func (r *answerReader) pour(ctx context.Context, id runtime.ID, a answer) error 
 	return pourBatch(bufio.NewReader(source), len(a.Columns), r.sink)
 }
 
-func pourBatch(source io.Reader, columns int, sink Sink) error {
+func pourBatch(source batch.Source, columns int, sink Sink) error {
 	rows, err := batch.NewReader(source)
 	if err != nil {
 		return err
