@@ -14,6 +14,7 @@ import (
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/agents/relief"
+	"github.com/sojourn-agents/sojourn/agents/view"
 	"github.com/sojourn-agents/sojourn/runtime"
 )
 
@@ -29,6 +30,7 @@ type Agents struct {
 	Cache     *cache.Cache
 	Queries   *query.Service
 	Broadcast *broadcast.Service
+	Views     *view.Views
 
 	modules   []runtime.Module // each may use those before it
 	installed []runtime.Module
@@ -42,12 +44,14 @@ func New(c Config) *Agents {
 	a := &Agents{Catalog: catalog.New(), Cache: cache.New(c.Cache)}
 	a.Queries = query.New(a.Catalog, a.Cache)
 	a.Broadcast = broadcast.New(c.Broadcast, a.Cache, a.Queries)
+	a.Views = view.New(a.Catalog, a.Queries)
 	a.modules = []runtime.Module{
 		a.Catalog,
 		a.Cache,
 		relief.Module{},
 		a.Queries,
 		a.Broadcast,
+		a.Views,
 	}
 	return a
 }

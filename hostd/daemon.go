@@ -50,6 +50,7 @@ func (d *daemon) routes(s *control.Server) {
 	control.Query.Handle(s, d.query)
 	control.SiteProgress.Handle(s, d.progress)
 	control.Hot.Handle(s, d.hot)
+	d.viewRoutes(s)
 }
 
 // openDaemon serves the host in dir.

@@ -51,6 +51,7 @@ type commands struct {
 	Query    queryCommand    `cmd:"" group:"SQL" help:"Answer a SELECT as one database holding all the fleet's rows would."`
 	Progress progressCommand `cmd:"" group:"SQL" help:"Show how far a query or an exec --on has got at each site."`
 	Hot      hotCommand      `cmd:"" group:"SQL" help:"List the frequent queries."`
+	View     viewCommand     `cmd:"" group:"SQL" help:"Keep the answer to a query fresh, as a table."`
 
 	Service    serviceCommand    `cmd:"" group:"Set-up" help:"Write a systemd unit for this host."`
 	Completion completionCommand `cmd:"" group:"Set-up" help:"Print the completion script for a shell."`

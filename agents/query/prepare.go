@@ -46,14 +46,14 @@ func (s *Service) prepare(ctx context.Context, r Request, resolve resolver) (*pr
 
 	p.plan, err = plan.New(p.Request, func(name string) (*sqlast.Table, error) {
 		if table := p.table(name); table != nil {
-			return forPlanner(*table, nil), nil
+			return table.ForPlanner(), nil
 		}
 		table, err := resolve(ctx, name)
 		if err != nil {
 			return nil, err
 		}
 		p.Tables = append(p.Tables, table)
-		return forPlanner(table, nil), nil
+		return table.ForPlanner(), nil
 	})
 	if err != nil {
 		return p, s.hintAtNewColumns(ctx, p.order, err)
@@ -151,16 +151,8 @@ func (o order) replan(results []result) (*plan.Plan, error) {
 			return nil, fmt.Errorf("no copy of %s matches its last primary, %s. Name another: hostd tables copied %[1]s --primary HOST",
 				table.Name, table.Primary)
 		}
-		return forPlanner(*table, stale), nil
+		return table.ForPlanner(stale...), nil
 	})
-}
-
-func forPlanner(t catalog.Table, stale []string) *sqlast.Table {
-	kind := [...]sqlast.Kind{catalog.Single: sqlast.Single, catalog.Split: sqlast.Split, catalog.Copied: sqlast.Copied}
-	return &sqlast.Table{
-		Name: t.Name, Kind: kind[min(t.Kind, catalog.Copied)], Columns: t.Columns, Holders: t.Holders, Stale: stale,
-		AcrossHosts: t.AcrossHosts, Rows: t.Rows, Key: t.Key,
-	}
 }
 
 // resume gives the plan that holds after these results, and the results as it reads them.

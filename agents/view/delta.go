@@ -110,7 +110,7 @@ func unpack[T any](c *vm.Call, i int) (v T, err error) {
 
 // parcelsFrom reads the arguments from the first one on, up to a nil.
 func parcelsFrom(c *vm.Call, first int) (parcels []parcel.Parcel, err error) {
-	for i := first; i <= c.Len() && !c.Arg(i).IsNil(); i++ {
+	for i := first; !c.Arg(i).IsNil(); i++ {
 		p, err := unpack[parcel.Parcel](c, i)
 		if err != nil {
 			return nil, err

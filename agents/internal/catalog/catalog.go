@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/sqlast"
 	"github.com/sojourn-agents/sojourn/runtime"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 	"github.com/sojourn-agents/sojourn/transport"
@@ -277,3 +278,12 @@ func recall[T any](c *Catalog, key string) (value T, ok bool) {
 }
 
 func remember[T any](c *Catalog, key string, value T) { c.memory.Put(key, wire.Marshal(value)) }
+
+// ForPlanner describes the table to the planner, which leaves the stale copies unread.
+func (t Table) ForPlanner(stale ...string) *sqlast.Table {
+	kind := [...]sqlast.Kind{Single: sqlast.Single, Split: sqlast.Split, Copied: sqlast.Copied}
+	return &sqlast.Table{
+		Name: t.Name, Kind: kind[min(t.Kind, Copied)], Columns: t.Columns, Holders: t.Holders, Stale: stale,
+		AcrossHosts: t.AcrossHosts, Rows: t.Rows, Key: t.Key,
+	}
+}
