@@ -213,6 +213,7 @@ func dbTransaction(s *Step, c *vm.Call) error {
 		var statement sitedb.Statement
 		if err == nil {
 			statement, err = statementOf(values)
+			s.host.site.PadWithNulls(&statement) // a list cannot end in nil
 		}
 		if statements = append(statements, statement); err != nil {
 			err = fmt.Errorf("statement %d: %w", i+1, err)
@@ -224,14 +225,11 @@ func dbTransaction(s *Step, c *vm.Call) error {
 	return s.write(c, statements)
 }
 
-// itemsOf reads a list that may have nil in it: up to its last item, or its field n as table.pack would set it.
+// itemsOf reads a list that may have nil in it, up to its last item.
 func itemsOf(list *vm.Table) ([]vm.Value, error) {
 	const maxGap = 32766 // SQLite takes no more parameters
 	count, last := 0, 0.0
-	for key, value := range list.All() {
-		if key.String() == "n" {
-			key = value
-		}
+	for key := range list.All() {
 		index, ok := key.AsNumber()
 		if !ok || index < 0 || index != float64(int(index)) {
 			return nil, fmt.Errorf("a list was expected, and this table has the key %.40s", key)

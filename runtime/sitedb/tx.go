@@ -129,6 +129,13 @@ func (db *DB) dialect() sqltext.Dialect {
 	return sqltext.SQLite
 }
 
+// PadWithNulls gives a statement NULL for each parameter after its last value.
+func (db *DB) PadWithNulls(s *Statement) {
+	const most = 32766 // SQLite takes no more
+	missing := min(sqltext.CountParameters(s.SQL, db.dialect()), most) - len(s.Args)
+	s.Args = append(s.Args, make([]Value, max(0, missing))...)
+}
+
 // Exec runs a statement, or several that have no parameters, and returns the rows changed.
 func (tx *Tx) Exec(sql string, args ...Value) (changed int64, err error) {
 	return tx.runAll(tx.ctx, Statement{sql, args}, caller{})

@@ -92,6 +92,28 @@ func NumberParameters(sql string) string {
 	return out.String() + sql[copied:]
 }
 
+// CountParameters returns the highest number among a statement's ?, ?N and $N.
+func CountParameters(sql string, d Dialect) int {
+	var marks, dollars int
+	for _, token := range tokens(sql, d) {
+		if token[0] != '?' && token[0] != '$' {
+			continue
+		}
+		switch n, err := strconv.Atoi(token[1:]); {
+		case token[0] == '$':
+			dollars = max(dollars, n)
+		case err != nil:
+			marks++
+		default:
+			marks = max(marks, n)
+		}
+	}
+	if dollars > 0 {
+		return dollars
+	}
+	return marks
+}
+
 // Words yields the keywords and names of a PostgreSQL statement, without quotes.
 // A name spelled with Unicode escapes is yielded as "U&".
 func Words(sql string) iter.Seq[string] {
