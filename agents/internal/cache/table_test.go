@@ -160,7 +160,7 @@ func TestGoldenRow(t *testing.T) {
 	table := openTable(disk, 1<<20, c.now)
 	q := Question{Key{1}, "SELECT 1", "shop-1", []byte{2}}
 	table.Count(q, 2)
-	table.Keep(q, Result{[]byte{3}, []byte{4}, []Source{{"shop-1", true, "v"}}, c.now()})
+	table.Keep(q, Result{[]byte{3}, []byte{4}, []Source{{"shop-1", true, "v", false}}, c.now()})
 	table.save()
 	name := string(q.Key[:])
 	got := hex.Dump(disk.values[rowPrefix+name]) + hex.Dump(disk.values[resultPrefix+name])
