@@ -1,6 +1,6 @@
 //go:build wide
 
-package main_test
+package main
 
 import (
 	"bytes"

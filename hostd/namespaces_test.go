@@ -15,13 +15,13 @@ func TestAgentsCrossNATsWithTheFounderDown(t *testing.T) {
 	w := newInternet(t)
 	hq, depot := w.listener("hq"), w.listener("depot", hostdtest.Admin())
 	shop, van := w.behindNAT("shop"), w.behindNAT("van", hostdtest.Flags("--metered"))
-	visit(t, shop, "van", "depot", "hq", "shop")
-	visit(t, depot, "van", "shop")
+	tour(t, shop, "van", "depot", "hq", "shop")
+	tour(t, depot, "van", "shop")
 
 	// The founder, which is both hosts' relay, loses power: not even its kernel answers.
 	w.filter("hq", "drop")
 	hq.Kill()
-	visit(t, shop, "van", "depot", "van", "shop")
+	tour(t, shop, "van", "depot", "van", "shop")
 	if seen := sighting(van, "shop"); seen.Relay != "depot" {
 		t.Errorf("van sees %+v", seen)
 	}
@@ -69,7 +69,7 @@ func TestAPartitionHeals(t *testing.T) {
 	}
 	onlineAt(shop, "hq shop")
 	onlineAt(van, "depot van")
-	visit(t, van, "depot")
+	tour(t, van, "depot")
 	hq.Run("tag", "shop", "west")
 	depot.Run("tag", "shop", "east")
 	van.Run("exec", "create table stock(n)")

@@ -23,8 +23,8 @@ func sighting(at *hostdtest.Host, name string) hostSighting {
 	return hostSighting{}
 }
 
-// visit sends an agent along a route, and checks that it was at each host.
-func visit(t *testing.T, from *hostdtest.Host, route ...string) {
+// tour sends an agent along a route, and checks that it was at each host.
+func tour(t *testing.T, from *hostdtest.Host, route ...string) {
 	t.Helper()
 	got := from.Run(append([]string{"run", "-e", `for _, name in ipairs{...} do agent.go(name) print(host.name()) end`}, route...)...)
 	if !slices.Equal(strings.Fields(got), route) {
@@ -52,7 +52,7 @@ func TestAFleetOutlivesItsFounder(t *testing.T) {
 	}
 
 	hq.Kill()
-	visit(t, laptop, "shop", "depot", "laptop")
+	tour(t, laptop, "shop", "depot", "laptop")
 	hostdtest.Eventually(t, "the directory answers", func() bool {
 		return laptop.Try("run", "-e", `return host.holding("orders")`).Stdout == "[\"shop\"]\n"
 	})
@@ -63,7 +63,7 @@ func TestAFleetOutlivesItsFounder(t *testing.T) {
 	rebuilt := fleet.Blank("shop")
 	rebuilt.Run("join", "shop", strings.TrimSpace(depot.Run("invite", "--replace", "shop")), "--wait", "10s")
 	rebuilt.Start()
-	visit(t, laptop, "shop")
+	tour(t, laptop, "shop")
 	hostdtest.Eventually(t, "the old shop knows", func() bool { return strings.Contains(shop.Log(), "no longer a member") })
 
 	depot.Run("revoke", "hq")
