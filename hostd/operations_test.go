@@ -12,8 +12,8 @@ import (
 
 // These are the four bad days of docs/operations.md.
 
-// visit counts a visit in the store of the named host, and returns the count.
-func visit(from *hostdtest.Host, host string) string {
+// countVisit counts a visit in the store of the named host, and returns the count.
+func countVisit(from *hostdtest.Host, host string) string {
 	return from.Run("run", "-e", `agent.go(...) store.put("visits", (store.get("visits") or 0) + 1) return store.get("visits")`, host)
 }
 
@@ -34,11 +34,11 @@ func TestAShopsDiskDies(t *testing.T) {
 	t.Parallel()
 	f := hostdtest.New(t)
 	hq, shop := f.Add("hq"), f.Add("shop", hostdtest.DialOut(), hostdtest.Tags("north"))
-	visit(hq, "shop")
+	countVisit(hq, "shop")
 	shop.Kill()
 
 	fresh := f.Add("shop", hostdtest.DialOut(), hostdtest.Replace("shop"))
-	wantText(t, visit(hq, "shop"), "1\n")
+	wantText(t, countVisit(hq, "shop"), "1\n")
 	wantText(t, fresh.Run("run", "-e", `agent.go("hq") return host.list{tag = "north"}[1].name`), "\"shop\"\n")
 }
 
@@ -47,7 +47,7 @@ func TestAShopIsRestoredFromLastWeek(t *testing.T) {
 	f := hostdtest.New(t)
 	hq, shop := f.Add("hq"), f.Add("shop")
 	shop.Run("exec", "CREATE TABLE sales (n); INSERT INTO sales VALUES (1)")
-	visit(hq, "shop")
+	countVisit(hq, "shop")
 	payment := detach(shop, `agent.receive() agent.go("hq") store.put("paid", (store.get("paid") or 0) + 1)`)
 	file := backUp(t, shop)
 	if info, err := os.Stat(file); err != nil || info.Mode().Perm() != 0o600 {
@@ -58,7 +58,7 @@ func TestAShopIsRestoredFromLastWeek(t *testing.T) {
 	shop.Run("send", payment, "true")
 	shop.Run("wait", payment)
 	shop.Run("exec", "INSERT INTO sales VALUES (2)")
-	wantText(t, visit(hq, "shop"), "2\n")
+	wantText(t, countVisit(hq, "shop"), "2\n")
 
 	restore(t, shop, file)
 	shop.Start()
@@ -66,7 +66,7 @@ func TestAShopIsRestoredFromLastWeek(t *testing.T) {
 	shop.Run("recover")
 	awaitAgent(t, shop, payment, "shop", "revived")
 	shop.Run("kill", payment)
-	wantText(t, visit(hq, "shop"), "2\n")
+	wantText(t, countVisit(hq, "shop"), "2\n")
 	wantText(t, shop.Run("run", "-e", `local n = #db.query("SELECT * FROM sales") agent.go("hq") return n, store.get("paid")`), "1\n1\n")
 }
 
@@ -86,34 +86,34 @@ func TestAnSDCardIsCloned(t *testing.T) {
 	t.Parallel()
 	f := hostdtest.New(t)
 	hq, shop := f.Add("hq"), f.Add("shop", hostdtest.DialOut())
-	visit(shop, "hq")
+	countVisit(shop, "hq")
 	shop.Stop()
 	clone := f.Blank("clone")
 	output(t, exec.Command(need(t, "cp"), "-a", shop.Dir, clone.Dir))
 	shop.Start()
-	wantText(t, visit(shop, "hq"), "2\n")
+	wantText(t, countVisit(shop, "hq"), "2\n")
 
 	clone.Start()
 	startJob(t, clone.Command("run", "-e", `agent.go("hq") store.put("visits", 1000)`))
 	hostdtest.Eventually(t, "the clone is told", func() bool { return strings.Contains(clone.Run("status"), "recover") })
 	clone.Stop()
-	wantText(t, visit(shop, "hq"), "3\n")
+	wantText(t, countVisit(shop, "hq"), "3\n")
 
 	second := f.Add("shop-2", hostdtest.DialOut())
-	wantText(t, visit(second, "hq"), "4\n")
-	wantText(t, visit(hq, "shop"), "1\n")
+	wantText(t, countVisit(second, "hq"), "4\n")
+	wantText(t, countVisit(hq, "shop"), "1\n")
 }
 
 func TestHQIsLost(t *testing.T) {
 	t.Parallel()
 	f := hostdtest.New(t)
 	hq, deputy, shop := f.Add("hq"), f.Add("deputy", hostdtest.Admin()), f.Add("shop", hostdtest.DialOut())
-	visit(shop, "hq")
+	countVisit(shop, "hq")
 	file := backUp(t, hq)
-	visit(shop, "hq")
+	countVisit(shop, "hq")
 	hq.Kill()
 
-	wantText(t, visit(deputy, "shop"), "1\n")
+	wantText(t, countVisit(deputy, "shop"), "1\n")
 	late := f.Blank("late")
 	late.Run("join", "late", deputy.Run("invite"))
 	late.Start()
@@ -121,12 +121,12 @@ func TestHQIsLost(t *testing.T) {
 	restore(t, hq, file)
 	hq.Run("recover")
 	hq.Start()
-	wantText(t, visit(shop, "hq"), "2\n")
-	wantText(t, visit(late, "hq"), "3\n")
+	wantText(t, countVisit(shop, "hq"), "2\n")
+	wantText(t, countVisit(late, "hq"), "3\n")
 
 	hq.Kill()
 	fresh := f.Blank("hq")
 	fresh.Run("join", "hq", deputy.Run("invite", "--admin", "--replace", "hq"), "--listen", "127.0.0.1:0")
 	fresh.Start()
-	wantText(t, visit(fresh, "shop"), "2\n")
+	wantText(t, countVisit(fresh, "shop"), "2\n")
 }
