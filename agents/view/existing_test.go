@@ -14,9 +14,9 @@ import (
 )
 
 const tillSchema = `
-	CREATE TABLE "Käufe 1"("the id" INTEGER PRIMARY KEY, "wer ""da""" TEXT UNIQUE, n INTEGER, twice INTEGER AS (2 * n), photo BLOB, spare) ;
+	CREATE TABLE "Käufe 1"("the id" INTEGER PRIMARY KEY, "wer ""da""" TEXT UNIQUE, n INTEGER, photo BLOB, spare) ;
 	CREATE UNIQUE INDEX by_spare ON "Käufe 1"(spare);
-	CREATE TABLE codes(code TEXT PRIMARY KEY, n INT) WITHOUT ROWID, STRICT;
+	CREATE TABLE codes(code TEXT PRIMARY KEY, n INT, half INT AS (n / 2)) WITHOUT ROWID, STRICT;
 	CREATE VIEW big AS SELECT n FROM "Käufe 1" WHERE n > 1;
 	CREATE TABLE secret(x);
 	INSERT INTO "Käufe 1"("wer ""da""", n, photo, spare) VALUES ('ann', 1, x'00', 1), ('bob', 2, x'00', 2);
@@ -35,7 +35,7 @@ func TestExistingSQLiteFiles(t *testing.T) {
 				f.check(err)
 				f.Add("shop", database(sitedb.Config{Source: path, Triggers: triggers, Expose: []string{"Käufe 1", "codes", "big"}}))
 
-				const sql = `SELECT k."wer ""da""" AS who, k.twice, k.photo, c.code, count(*) AS n FROM "Käufe 1" k JOIN codes c ON c.n <= k.twice, big GROUP BY 1, 4`
+				const sql = `SELECT k."wer ""da""" AS who, c.half, k.photo, c.code, count(*) AS n FROM "Käufe 1" k JOIN codes c ON c.half <= k.n, big GROUP BY 1, 4`
 				f.create("joined", sql)
 				f.refuses(f.views().Create(f.ctx, view.Definition{Name: "leak", SQL: "SELECT * FROM secret"}), "no such table")
 				after, err := os.ReadFile(path)

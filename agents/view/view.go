@@ -84,7 +84,9 @@ func (v *Views) Install(h *runtime.Host) error {
 func (v *Views) admit(k *keeper) {
 	v.warehouse.keepers[sitedb.FoldName(k.Name)] = k
 	if k.Into == "" {
-		v.host.Site().Mount(k.Name, v.host.Site().Local())
+		site := v.host.Site()
+		site.Mount(k.Name, site.Local())
+		site.Mount(target.SourcesTable, site.Local())
 	}
 	k.guard()
 }
@@ -365,6 +367,9 @@ func (v *Views) Drop(ctx context.Context, name string) (left Leftovers, err erro
 	w.shelf.Delete(viewPrefix + k.ID)
 	if k.Problem = ""; k.Into == "" {
 		v.host.Site().Unmount(k.Name)
+	}
+	if !slices.ContainsFunc(slices.Collect(maps.Values(w.keepers)), func(k *keeper) bool { return k.Into == "" }) {
+		v.host.Site().Unmount(target.SourcesTable)
 	}
 	k.guard()
 	w.progress()
