@@ -37,14 +37,14 @@ func unfinished(entry string) bool {
 	case isSQL(trimmed):
 		return unfinishedSQL(trimmed)
 	default:
-		return vm.Incomplete(entry) && unfinishedExpression(entry)
+		return vm.Incomplete("return "+entry) || vm.Incomplete(entry) && !isExpression(entry)
 	}
 }
 
-// unfinishedExpression tells "x +", which needs more, from "x", which is not a statement but has a value.
-func unfinishedExpression(entry string) bool {
+// isExpression holds for "x", which is only the start of a statement but has a value.
+func isExpression(entry string) bool {
 	_, err := vm.Compile("console", "return "+entry, vm.DefaultLimits())
-	return err != nil
+	return err == nil
 }
 
 func unfinishedSQL(sql string) bool {

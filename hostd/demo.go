@@ -40,8 +40,7 @@ type demo struct {
 }
 
 func (d *demo) tellStory() {
-	const sales = `SELECT p.category, count(*) AS orders, sum(o.total) AS revenue
-    FROM orders o JOIN products p ON p.id = o.product_id GROUP BY 1`
+	const sales = "SELECT category, sum(total) AS sales FROM orders JOIN products p ON p.id = product_id GROUP BY 1"
 
 	d.print("Four hosts are up on loopback, each with its own database: hq, and three shops.")
 	d.print("Each shop has 5,000 orders of its own, and all four have a copy of the products.")
@@ -63,10 +62,10 @@ func (d *demo) tellStory() {
 	d.print("(shop-2 is started again)")
 
 	d.say("A view is a table at hq that follows the shops. Each works out what its own changes mean for it.")
-	d.hostd("view", "create", "sales", sales)
+	d.hostd("view", "create", "takings", sales)
 	d.hostd("exec", "--on", "shop-2", "INSERT INTO orders (product_id, quantity, total) VALUES (1, 10000, 90000)")
-	d.hostd("view", "sync", "sales")
-	d.hostd("exec", "SELECT * FROM sales ORDER BY category")
+	d.hostd("view", "sync", "takings")
+	d.hostd("exec", "SELECT * FROM takings ORDER BY category")
 }
 
 // stopDuring stops a host as soon as the commands in play print the cue.

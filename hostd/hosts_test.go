@@ -77,7 +77,7 @@ func TestServe(t *testing.T) {
 	waiting := startJob(t, h.Command("status", "--wait", "1m", "--format", "csv"))
 	h.Start()
 	wantParts(t, waiting.wait().Stdout, "hq,serving,admin,127.0.0.1:")
-	wantFailure(t, h.Try("serve"), 1, "already")
+	wantFailure(t, h.Try("serve"), 1, "another hostd is using")
 	h.Run("status")
 	h.Kill()
 	wantFailure(t, h.Try("status"), 1, "not serving")

@@ -178,7 +178,7 @@ func wantDemo(t *testing.T, story string) {
 		t.Errorf("the query table shows no hit in\n%s", story)
 	}
 	var revenues []float64
-	for _, row := range regexp.MustCompile(`(?m)^coffee +\d+ +([\d.]+)$`).FindAllStringSubmatch(story, -1) {
+	for _, row := range regexp.MustCompile(`(?m)^coffee +([\d.]+)$`).FindAllStringSubmatch(story, -1) {
 		revenue, err := strconv.ParseFloat(row[1], 64)
 		check(t, err)
 		revenues = append(revenues, revenue)

@@ -58,7 +58,7 @@ func TestEveryKeyAndCommandIsDocumented(t *testing.T) {
 	page, err := os.ReadFile("../docs/configuration.md")
 	check(t, err)
 	for _, key := range configKeys(reflect.TypeFor[config](), "") {
-		if !strings.Contains(string(page), "`"+key+"`") {
+		if !strings.Contains(string(page), "| `"+key+"` |") {
 			t.Errorf("docs/configuration.md lacks %s", key)
 		}
 	}

@@ -36,7 +36,7 @@ local function manage(tasks, options)
 end
 
 -- Runs each task's `run(input, host)` at one of its `hosts`, and returns the
--- results in order, then the tasks given up on.
+-- results in order; with options.partial, also the tasks given up on.
 function relief.run(tasks, options)
   options = options or {}
   local problem = check(tasks, options)
@@ -45,8 +45,9 @@ function relief.run(tasks, options)
   -- The manager is a child, so the caller's mail is left alone.
   local ok, results, missing = agent.join(agent.spawn(manage, tasks, options))
   if not ok then error(results, 0) end
-  if #missing > 0 and not options.partial then error(describe(missing), 2) end
-  return results, missing
+  if options.partial then return results, missing end
+  if #missing > 0 then error(describe(missing), 2) end
+  return results
 end
 
 -- Called by a task: this host cannot do it, now or later.

@@ -6,11 +6,11 @@ local function count(category)
   return ("%d kinds of %s, counted at %s"):format(n, category, host.name())
 end
 
-return unpack((require("relief").run({
+return unpack(require("relief").run({
   { run = count, input = "coffee", hosts = { "shop-1", "shop-2" } },
   { run = count, input = "tea", hosts = { "shop-2", "shop-3" } },
   { run = count, input = "chocolate", hosts = { "shop-3", "shop-1" } },
 }, { on_event = function(e)
   if e.kind == "help" then print(("help from %s: %s"):format(e.host, e.reason)) end
   if e.kind == "takeover" then print(("%s takes over from %s"):format(e.host, e.from)) end
-end })))
+end }))
