@@ -17,7 +17,7 @@ import (
 const luaAnswerLimit = 256 << 20
 
 // fleetQuery is fleet.query(sql, ...) and fleet.query{sql, ..., option = value}:
-// the rows, and the names of the sites that a partial answer lacks.
+// the rows, and with partial = true the names of the sites that they lack.
 //
 // The manager is an agent of its own, at this host or its relay, so the caller's
 // mail is not touched and the query does not depend on the caller's home. If the
@@ -34,6 +34,9 @@ func (s *Service) fleetQuery(step *runtime.Step, c *vm.Call) error {
 		return err
 	}); err != nil {
 		return err
+	}
+	if !request.Partial {
+		return c.Return(sink.list.Value())
 	}
 	var missing []string
 	for _, absence := range outcome.Missing {

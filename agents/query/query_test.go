@@ -185,7 +185,7 @@ func TestFleetQueryAndTheStore(t *testing.T) {
 	f.same("_store", f.Run("hq", `
 		agent.send(agent.id(), "mine")
 		agent.go("a")
-		local rows, missing = fleet.query("SELECT _host, value ->> 'open' AS open FROM _store WHERE key = ? ORDER BY 1", "till")
+		local rows, missing = fleet.query{"SELECT _host, value ->> 'open' AS open FROM _store WHERE key = ? ORDER BY 1", "till", partial = true, timeout = 60}
 		return {rows, #missing, (agent.receive())}`),
 		`[[{"_host":"a","open":1},{"_host":"b","open":0}],0,"mine"]`)
 	f.same("values", f.Run("hq", `return fleet.query{"SELECT big, ? IS NULL AS absent FROM products WHERE id = ?", nil, 1, timeout = 60}`),

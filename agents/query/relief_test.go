@@ -29,6 +29,10 @@ func (f *fleet) addLockable(name, setup string) (application *sqlite3.Conn) {
 }
 
 const (
+	// The application writes, and keeps its lock until it is told to let go.
+	writeAndLock = `PRAGMA locking_mode = EXCLUSIVE; INSERT INTO prices VALUES (4)`
+	unlock       = `PRAGMA locking_mode = NORMAL; SELECT * FROM prices`
+
 	prices    = `CREATE TABLE prices(n); INSERT INTO prices VALUES (1), (2)`
 	sumPrices = `SELECT sum(n) FROM prices`
 )
@@ -38,7 +42,7 @@ func TestALockedCopyIsTakenOver(t *testing.T) {
 	application := f.addLockable("till", prices)
 	f.exec(prices, "hq", "oracle")
 	f.check(f.at("hq").Catalog.Copied(t.Context(), []string{"prices"}, ""))
-	f.check(application.Exec(`BEGIN EXCLUSIVE`))
+	f.check(application.Exec(writeAndLock))
 	takeovers := f.agree("till", sumPrices).Trace.Takeovers
 	if len(takeovers) != 1 || takeovers[0].From != "till" || takeovers[0].To != "hq" || !strings.Contains(takeovers[0].Why, "locked") {
 		t.Errorf("takeovers: %+v", takeovers)
@@ -50,11 +54,11 @@ func TestALockedSiteIsWaitedFor(t *testing.T) {
 	f := newFleet(t)
 	application := f.addLockable("till", prices)
 	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"prices"}, "", false))
-	f.check(application.Exec(`BEGIN EXCLUSIVE; INSERT INTO prices VALUES (4)`))
+	f.check(application.Exec(writeAndLock))
 	id, err := f.at("hq").Queries.Detach(t.Context(), query.Request{SQL: sumPrices})
 	f.check(err)
 	f.refuse("hq", query.Request{SQL: sumPrices, Timeout: time.Second}, "no answer from till", "locked")
-	f.check(application.Exec(`COMMIT`))
+	f.check(application.Exec(unlock))
 	f.same("once it is free", f.collect("hq", id), `sum(n); 7`)
 	f.tidy()
 }

@@ -19,6 +19,7 @@ const (
 	pollInterval = time.Second // for writes by other programs
 	// A busy site spends at most one part in this many on its digests.
 	publishShare = 20
+	publishPause = 50 * time.Millisecond // the least, so that a burst of writes is one change
 )
 
 func published[T any](ctx context.Context, c *Catalog, host, topic string) (value T, ok bool) {
@@ -37,33 +38,44 @@ func (c *Catalog) publish(ctx context.Context) {
 	poll := time.NewTicker(pollInterval)
 	defer poll.Stop()
 	var schemaVersion string
-	for {
+	for ctx.Err() == nil {
 		changed := c.host.Site().Changed()
-		began := time.Now()
-		// What cannot be read now is tried again at the next poll.
-		if schema, err := c.host.Site().Schema(ctx); err == nil && schema.Version != schemaVersion {
-			if d, err := c.describe(ctx, describeRequest{}); err == nil {
-				c.node.Publish(schemaTopic, wire.Marshal(d))
-				schemaVersion = schema.Version
-			}
-		}
-		c.publishDigests(ctx)
-
+		schemaVersion = c.publishSchema(ctx, schemaVersion)
 		select {
-		case <-time.After(time.Since(began) * publishShare):
+		case <-time.After(max(c.publishDigests(ctx)*publishShare, publishPause)):
 		case <-ctx.Done():
-			return
 		}
 		select {
 		case <-changed:
 		case <-poll.C:
 		case <-ctx.Done():
-			return
 		}
 	}
+	// A last change to a primary would otherwise leave the outdated copies looking
+	// right for as long as this host is down.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), askTimeout)
+	defer cancel()
+	c.publishSchema(ctx, schemaVersion)
+	c.publishDigests(ctx)
 }
 
-func (c *Catalog) publishDigests(ctx context.Context) {
+// publishSchema returns the version that the directory now has. What cannot be
+// read now is tried again at the next poll.
+func (c *Catalog) publishSchema(ctx context.Context, published string) string {
+	schema, err := c.host.Site().Schema(ctx)
+	if err != nil || schema.Version == published {
+		return published
+	}
+	d, err := c.describe(ctx, describeRequest{})
+	if err != nil {
+		return published
+	}
+	c.node.Publish(schemaTopic, wire.Marshal(d))
+	return schema.Version
+}
+
+// publishDigests returns how long it took to read the tables.
+func (c *Catalog) publishDigests(ctx context.Context) time.Duration {
 	var names []string
 	for _, d := range c.declarations() {
 		if d.Primary == c.host.Name() {
@@ -71,11 +83,13 @@ func (c *Catalog) publishDigests(ctx context.Context) {
 		}
 	}
 	if len(names) == 0 {
-		return
+		return 0
 	}
+	began := time.Now()
 	d, err := c.describe(ctx, describeRequest{Tables: names, Digests: true})
+	took := time.Since(began)
 	if err != nil {
-		return
+		return took
 	}
 	var digests []shape
 	for _, table := range d.Tables {
@@ -83,13 +97,5 @@ func (c *Catalog) publishDigests(ctx context.Context) {
 	}
 	slices.SortFunc(digests, func(a, b shape) int { return strings.Compare(a.Name, b.Name) })
 	c.node.Publish(digestTopic, wire.Marshal(digests))
-}
-
-// Close publishes a last change to a primary, which would otherwise leave the
-// outdated copies looking right for as long as this host is down.
-func (c *Catalog) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
-	defer cancel()
-	c.publishDigests(ctx)
-	return nil
+	return took
 }

@@ -230,7 +230,7 @@ func (all sites) holding(name string) holdings {
 
 // table is the split table that the holdings make, with the columns that most of them have.
 func (held holdings) table() Table {
-	table := Table{Kind: Split}
+	table := Table{Name: held[0].Name, Kind: Split}
 	votes, most := map[string]int{}, 0
 	for _, h := range held {
 		table.Holders = append(table.Holders, h.host)
@@ -238,7 +238,7 @@ func (held holdings) table() Table {
 		columns := string(wire.Marshal(h.Columns))
 		if votes[columns]++; votes[columns] > most {
 			most = votes[columns]
-			table.Name, table.Columns, table.Key = h.Name, h.Columns, h.Key
+			table.Columns, table.Key = h.Columns, h.Key
 		}
 	}
 	return table
