@@ -31,6 +31,8 @@ const mixedSchema = `CREATE TABLE orders (id BIGINT PRIMARY KEY, product BIGINT,
 var mixedSites = []string{"till", "shop", "depot", "yard"}
 
 func newMixedFleet(t *testing.T) *mixedFleet {
+	t.Parallel()
+	need(t, "sqlite3")
 	dir := t.TempDir()
 	f := &mixedFleet{T: t, server: pgtest.New(t), hosts: map[string]*hostdtest.Host{}, oracle: filepath.Join(dir, "oracle.db")}
 	f.source = map[string]string{"till": filepath.Join(dir, "till.db"), "shop": filepath.Join(dir, "shop.db")}
@@ -95,10 +97,15 @@ func (f *mixedFleet) sell(site string, first, count int) {
 // agree compares a fleet query with the oracle's answer to want.
 func (f *mixedFleet) agree(sql, want string) {
 	f.Helper()
+	f.same(sql, f.hosts["hq"].Run("query", "--format", "csv", sql), want)
+}
+
+func (f *mixedFleet) same(what, csv, want string) {
+	f.Helper()
 	plain := strings.NewReplacer(`"`, "", "\r", "")
-	_, got, _ := strings.Cut(plain.Replace(f.hosts["hq"].Run("query", "--format", "csv", sql)), "\n")
+	_, got, _ := strings.Cut(plain.Replace(csv), "\n")
 	if want := plain.Replace(f.sqlite(f.oracle, want)); got != want || got == "" {
-		f.Errorf("%s\n got %q\nwant %q", sql, got, want)
+		f.Errorf("%s\n got %q\nwant %q", what, got, want)
 	}
 }
 
@@ -182,10 +189,11 @@ func TestMixedDatabasesKeepViews(t *testing.T) {
 	hq.Run("view", "create", "there", sales, "--into", f.source["reports"])
 	verify := func() {
 		t.Helper()
-		for _, view := range []string{"here", "there"} {
-			hq.Run("view", "sync", view)
-			f.agree("SELECT * FROM "+view+" ORDER BY 1, 2", sales+" ORDER BY 1, 2")
-		}
+		hq.Run("view", "sync", "here")
+		f.agree("SELECT * FROM here ORDER BY 1, 2", sales+" ORDER BY 1, 2")
+		hq.Run("view", "sync", "there")
+		f.same("the view in PostgreSQL", output(t, exec.Command(f.server.Program("psql"), "-X", "--csv", f.source["reports"], "-c",
+			`SELECT * FROM there ORDER BY name COLLATE "C", buyer COLLATE "C" NULLS FIRST`)), sales+" ORDER BY 1, 2")
 	}
 	verify()
 

@@ -89,19 +89,14 @@ func TestAnAddressChangesInMidTransfer(t *testing.T) {
 	hq, laptop := w.listener("hq"), w.behindNAT("laptop")
 	w.sh("laptop", "tc qdisc add dev wan root tbf rate 8mbit burst 32k latency 100ms")
 	w.sh("laptop-nat", "tc qdisc add dev to-laptop root tbf rate 8mbit burst 32k latency 100ms")
-	run := laptop.Command("run", "-e", `
+	run := startJob(t, laptop.Command("run", "-e", `
 		local ballast, sum = {}, 0
 		for i = 1, 500000 do ballast[i] = math.random(); sum = sum + ballast[i] end
 		agent.go("hq")
 		for i = 1, #ballast do ballast[i] = 1 - ballast[i] end
 		agent.go("laptop")
 		for i = 1, #ballast do sum = sum - (1 - ballast[i]) end
-		return math.abs(sum) < 0.001`)
-	var output strings.Builder
-	run.Stdout, run.Stderr = &output, &output
-	if err := run.Start(); err != nil {
-		t.Fatal(err)
-	}
+		return math.abs(sum) < 0.001`))
 	// Once on the way there, and once on the way back. Each time the laptop is
 	// without a network for a moment.
 	for i, counter := range []string{"tx_bytes", "rx_bytes"} {
@@ -114,8 +109,8 @@ func TestAnAddressChangesInMidTransfer(t *testing.T) {
 		time.Sleep(500 * time.Millisecond)
 		w.sh("laptop", "ip address add 10.0.0.%d/24 dev wan; ip route add default via 10.0.0.1", 3+i)
 	}
-	if err := run.Wait(); err != nil || output.String() != "true\n" {
-		t.Errorf("got %q, %v", output.String(), err)
+	if got := run.wait(); got.Status != 0 || got.Stdout != "true\n" {
+		t.Errorf("got %+v", got)
 	}
 	if attachments := strings.Count(laptop.Log(), "attached"); attachments != 1 || strings.Contains(hq.Log(), "cannot reach") {
 		t.Errorf("the link did not survive: %d attachments", attachments)
