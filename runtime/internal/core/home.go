@@ -9,12 +9,16 @@ import (
 // books are what a home knows of its agents that are, or have been, elsewhere.
 type books struct {
 	ledgers  tree[ledger]
+	families map[ID]family        // some of the journal's
 	early    map[ID][]earlyReport // by family
 	watchers map[ID]chan struct{} // by family; closed when its log grows
 }
 
 func newBooks() books {
-	return books{ledgers: newTree[ledger](), early: map[ID][]earlyReport{}, watchers: map[ID]chan struct{}{}}
+	return books{
+		ledgers: newTree[ledger](), families: map[ID]family{},
+		early: map[ID][]earlyReport{}, watchers: map[ID]chan struct{}{},
+	}
 }
 
 // ledgerRecord is a home's page on one live agent.

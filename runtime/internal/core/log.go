@@ -48,14 +48,35 @@ func familyKey(id ID) string { return prefixFamily + string(id.Root()) }
 
 func chunkKey(id ID, n uint64) string { return numbered(prefixLog+string(id.Root())+"/", n) }
 
-func (h *Host) family(id ID) (family, bool) { return fetch[family](h, familyKey(id)) }
+func (h *Host) family(id ID) (family, bool) {
+	f, known := h.families[id.Root()]
+	if !known {
+		if f, known = fetch[family](h, familyKey(id)); known {
+			h.rememberFamily(id, f)
+		}
+	}
+	return f, known
+}
+
+func (h *Host) rememberFamily(id ID, f family) {
+	const mostRemembered = 1024
+	if len(h.families) >= mostRemembered {
+		clear(h.families)
+	}
+	h.families[id.Root()] = f
+}
+
+func (h *Host) putFamily(id ID, f family) {
+	h.put(familyKey(id), wire.Marshal(f))
+	h.rememberFamily(id, f)
+}
 
 // foundFamily reports false if the family exists already.
 func (h *Host) foundFamily(root ID, o origin) bool {
 	if _, known := h.family(root); known {
 		return false
 	}
-	h.put(familyKey(root), wire.Marshal(family{Origin: o}))
+	h.putFamily(root, family{Origin: o})
 	return true
 }
 
@@ -65,7 +86,7 @@ func (h *Host) adopt(id ID, o origin) *ledger {
 		return l
 	}
 	if _, known := h.family(id); !known {
-		h.put(familyKey(id), wire.Marshal(family{Origin: o, Adopted: true}))
+		h.putFamily(id, family{Origin: o, Adopted: true})
 	}
 	return h.ledgerOf(id)
 }
@@ -176,7 +197,7 @@ func (h *Host) appendChunk(id ID, entry chunk) {
 		f.Expiry = max(1, h.now()+int64(keep))
 		h.put(expiryKey(root, f.Expiry), nil)
 	}
-	h.put(familyKey(root), wire.Marshal(f))
+	h.putFamily(root, f)
 	if len(entry.Events) > 0 {
 		h.wakeWatchers(root)
 	}
@@ -232,6 +253,7 @@ func (h *Host) forgetFamily(root ID) {
 		}
 	}
 	h.delete(familyKey(root))
+	delete(h.families, root)
 	if f.Expiry != 0 {
 		h.delete(expiryKey(root, f.Expiry))
 	}

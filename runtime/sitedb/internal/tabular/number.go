@@ -140,7 +140,9 @@ func readNumber(s string, style int) number {
 		}
 	}
 	spaced := strings.Contains(s, " ")
-	if strings.ContainsFunc(s, func(r rune) bool { return r == rune(other[0]) || r == '\'' || r == ' ' || r == '\u00a0' || r == '\u202f' }) {
+	if strings.ContainsFunc(s, func(r rune) bool {
+		return r == rune(other[0]) || r == '\'' || r == ' ' || r == '\u00a0' || r == '\u202f'
+	}) {
 		if !grouped[style].MatchString(s) {
 			return number{}
 		}
