@@ -64,7 +64,8 @@ type provenance struct {
 // Question gives the request's row of the query table.
 func (r Request) Question() cache.Question {
 	text := strings.TrimSpace(r.SQL)
-	request := encode(wording{text, r.Params, r.AcrossHosts, r.Plain})
+	params := append([]sitedb.Value(nil), r.Params...) // nil and empty encode differently
+	request := encode(wording{text, params, r.AcrossHosts, r.Plain})
 	for i, param := range r.Params {
 		text += fmt.Sprintf(" -- ?%d = %.80s", i+1, param.Literal())
 	}
