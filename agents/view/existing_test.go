@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sojourn-agents/sojourn/agents/view"
 	"github.com/sojourn-agents/sojourn/runtime/fleettest"
@@ -23,13 +24,15 @@ const tillSchema = `
 	INSERT INTO codes VALUES ('a', 1), ('b', 4)`
 
 func TestExistingSQLiteFiles(t *testing.T) {
-	for _, mode := range []string{"wal", "delete"} {
+	// A large file in rollback mode is read in place, and a small one is copied.
+	for _, kind := range []string{"wal 0", "delete 0", "delete 9000000"} {
+		mode, ballast, _ := strings.Cut(kind, " ")
 		for _, triggers := range []bool{false, true} {
-			t.Run(fmt.Sprintf("%s triggers=%v", mode, triggers), func(t *testing.T) {
+			t.Run(fmt.Sprintf("%s triggers=%v", kind, triggers), func(t *testing.T) {
 				f := newFleet(t)
 				path := filepath.Join(t.TempDir(), "till.db")
 				till := f.app(path)
-				f.check(till.Exec("PRAGMA journal_mode = " + mode + "; PRAGMA synchronous = OFF;" + tillSchema + "; PRAGMA wal_checkpoint(TRUNCATE)"))
+				f.check(till.Exec("PRAGMA journal_mode = " + mode + "; PRAGMA synchronous = OFF;" + tillSchema + "; INSERT INTO secret VALUES (zeroblob(" + ballast + ")); PRAGMA wal_checkpoint(TRUNCATE)"))
 				f.check(till.BusyTimeout(0))
 				before, err := os.ReadFile(path)
 				f.check(err)
@@ -60,6 +63,7 @@ func TestExistingSQLiteFiles(t *testing.T) {
 				f.check(blob.Close())
 				f.agrees("joined", sql)
 
+				f.check(till.BusyTimeout(time.Minute)) // Putting triggers right takes the write lock.
 				f.check(till.Exec(`BEGIN; DROP INDEX by_spare; ALTER TABLE "Käufe 1" DROP COLUMN spare; UPDATE "Käufe 1" SET n = n + 1; COMMIT`))
 				f.agrees("joined", sql)
 				_, err = f.views().Drop(f.ctx, "joined")

@@ -108,7 +108,7 @@ func (p *postgres) version(ctx context.Context) (version string) {
 func (p *postgres) begin(ctx context.Context, mode txMode, patience time.Duration) (transaction, error) {
 	var sql string
 	switch mode {
-	case reading, inspecting, glancing:
+	case reading, glancing:
 		sql = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 	case writing, writingUnsynced:
 		sync := "CASE current_setting('synchronous_commit') WHEN 'off' THEN 'local' ELSE current_setting('synchronous_commit') END"

@@ -96,7 +96,7 @@ func (db *DB) Query(ctx context.Context, sql string, args ...Value) (columns []s
 func (db *DB) Schema(ctx context.Context) (schema *Schema, err error) {
 	own := emptyCatalog.schema
 	if !db.unborn() {
-		err = db.glance(ctx, func(tx *Tx) (err error) {
+		err = db.Glance(ctx, func(tx *Tx) (err error) {
 			own, err = tx.Schema()
 			return err
 		})
@@ -113,7 +113,7 @@ func (db *DB) EstimateRows(ctx context.Context, table string) (rows int64) {
 	if m := db.overlay.Load().mounts[FoldName(table)]; m != nil && m.from != db {
 		return m.from.EstimateRows(ctx, table)
 	}
-	_ = db.glance(ctx, func(tx *Tx) error {
+	_ = db.Glance(ctx, func(tx *Tx) error {
 		schema, err := tx.Schema()
 		if err != nil {
 			return err

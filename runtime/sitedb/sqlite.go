@@ -171,7 +171,6 @@ func (t *sqliteTx) openReader(ctx context.Context, state fileState, key string) 
 	case state == unborn:
 		uri = ":memory:"
 	case state == direct:
-	case t.mode == inspecting && f.config.Triggers: // capture writes anyway, and must not cost a copy
 	case t.glimpse != nil:
 		key, uri = fmt.Sprint(key, t.glimpse.stamp), fileURI(f.path, lockFree)
 	default:

@@ -16,9 +16,8 @@ import (
 type txMode uint8
 
 const (
-	reading    txMode = iota
-	inspecting        // reading, by Sojourn itself
-	glancing          // reading, by a caller that discards what it saw if verify fails
+	reading  txMode = iota
+	glancing        // reading, by a caller that discards what it saw if verify fails
 	writing
 	writingUnsynced
 	autocommit // no transaction: a script brings its own
@@ -58,21 +57,22 @@ func (db *DB) caller(a actor) caller { return caller{a, db.overlay.Load()} }
 // Tx is a trusted transaction: its SQL is in the database's own dialect, with ?
 // for parameters, and no policy applies.
 type Tx struct {
-	ctx     context.Context
-	inner   transaction
-	dialect sqltext.Dialect
-	open    openRows
-	notify  bool
+	ctx       context.Context
+	inner     transaction
+	dialect   sqltext.Dialect
+	open      openRows
+	notify    bool
+	confirmed bool
 }
 
-// Inspect runs fn on one snapshot of the database. It holds up no writer, but for a
-// file in rollback mode whose site allows triggers.
+// Inspect runs fn on one snapshot of the database. It holds up no writer.
 func (db *DB) Inspect(ctx context.Context, fn func(*Tx) error) error {
-	return db.transact(ctx, inspecting, lockPatience, fn)
+	return db.transact(ctx, reading, lockPatience, fn)
 }
 
-// glance is Inspect for a short fn that can run twice.
-func (db *DB) glance(ctx context.Context, fn func(*Tx) error) error {
+// Glance is Inspect for an fn that can run twice, or that calls Confirm before it has
+// any effect. It may spare a file in rollback mode from being copied.
+func (db *DB) Glance(ctx context.Context, fn func(*Tx) error) error {
 	if err := db.transact(ctx, glancing, lockPatience, fn); !errors.Is(err, errChanged) {
 		return err
 	}
@@ -115,7 +115,10 @@ func (db *DB) transact(ctx context.Context, mode txMode, patience time.Duration,
 	}()
 	err = fn(tx)
 	tx.open.close()
-	if err = cmp.Or(inner.verify(), err); err == nil {
+	if !tx.confirmed {
+		err = cmp.Or(inner.verify(), err)
+	}
+	if err == nil {
 		err = inner.commit()
 	}
 	intact = true
@@ -191,6 +194,13 @@ func (tx *Tx) Postgres() *pgx.Conn {
 		return t.conn.Conn()
 	}
 	return nil
+}
+
+// Confirm fails unless all that was read was of one state. Nothing may be read after it.
+func (tx *Tx) Confirm() error {
+	err := tx.inner.verify()
+	tx.confirmed = err == nil
+	return err
 }
 
 // Notify has the commit close the channel that DB.Changed returns.

@@ -114,7 +114,8 @@ const (
 	Audit
 )
 
-// Read hands fn one snapshot of the tables. The feed moves on only if fn returns nil.
+// Read hands fn one snapshot of the tables, or another if the first is not confirmed. The feed moves
+// on only if fn returns nil.
 func (f *Feed) Read(ctx context.Context, tables []string, effort Effort, fn func(*Pass) error) error {
 	version, proved := f.db.Version(ctx)
 	if err := f.dialect.tidy(ctx, f.db, f.cursors); err != nil && !errors.Is(err, sitedb.ErrLocked) {
@@ -137,11 +138,10 @@ func (f *Feed) Read(ctx context.Context, tables []string, effort Effort, fn func
 		f.file, f.cursors = file, nil // Another file's marks say nothing about ours.
 	}
 	pass := &Pass{
-		feed: f, changes: map[string]*Changes{},
-		unchanged: unchanged, audit: effort == Audit, audited: proved && version == f.audited,
+		feed: f, unchanged: unchanged, audit: effort == Audit, audited: proved && version == f.audited,
 	}
-	err := f.db.Inspect(ctx, func(tx *sitedb.Tx) (err error) {
-		pass.tx = tx
+	err := f.db.Glance(ctx, func(tx *sitedb.Tx) (err error) {
+		pass.tx, pass.changes = tx, map[string]*Changes{}
 		if pass.schema, err = tx.Schema(); err != nil {
 			return err
 		}
@@ -190,7 +190,7 @@ func (f *Feed) arm(ctx context.Context, names []string) bool {
 	}
 	// Look before taking the write lock, which could get in the way of the site's own writers.
 	var statements []string
-	err = f.db.Inspect(ctx, func(tx *sitedb.Tx) (err error) {
+	err = f.db.Glance(ctx, func(tx *sitedb.Tx) (err error) {
 		statements, err = repair(tx)
 		return err
 	})
@@ -221,6 +221,9 @@ type Pass struct {
 	audit     bool
 	audited   bool // nothing was written since the last audit
 }
+
+// Confirm fails unless the pass read one state of the site. Call it last, before acting on the rows.
+func (p *Pass) Confirm() error { return p.tx.Confirm() }
 
 // A Problem is a reason why one table cannot be read, though the database can.
 type Problem struct{ Reason string }

@@ -43,7 +43,12 @@ func (s *Shadow) Capture(ctx context.Context, feed *capture.Feed, effort capture
 		err = feed.Read(ctx, tables, effort, func(pass *capture.Pass) error {
 			c.next = s.edit()
 			defer s.writer.SetInterrupt(s.writer.SetInterrupt(ctx))
-			return s.writer.Transact(func() error { return c.version(pass, wanted, unreadable) })
+			return s.writer.Transact(func() error {
+				if err := c.version(pass, wanted, unreadable); err != nil {
+					return err
+				}
+				return pass.Confirm()
+			})
 		})
 		if problem := (capture.Problem{}); errors.As(err, &problem) && ctx.Err() == nil {
 			unreadable[c.name] = problem.Error()
