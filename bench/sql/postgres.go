@@ -67,7 +67,7 @@ func (p *postgres) coordinators(port int) (list []engine) {
 		for _, site := range sites {
 			p.run(conn, fmt.Sprintf(`CREATE SERVER %s FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '%d', dbname '%[1]s',
 					use_remote_estimate '%[3]t', async_capable 'true', fetch_size '10000', parallel_commit 'true');
-				CREATE USER MAPPING FOR CURRENT_USER SERVER %[1]s OPTIONS (password '%[4]s')`, site, port, remoteEstimates, pgtest.Password))
+				CREATE USER MAPPING FOR CURRENT_USER SERVER %[1]s OPTIONS (user 'postgres', password '%[4]s')`, site, port, remoteEstimates, pgtest.Password))
 		}
 		for _, table := range p.tables {
 			p.run(conn, foreignTable(table))
