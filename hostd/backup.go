@@ -60,7 +60,8 @@ func (c *restoreCommand) Run(s *session) error {
 	if err := runtime.Restore(s.dir, file); err != nil {
 		return err
 	}
-	s.notef("Restored into %s. Make sure that the original is not running.\nNext: hostd recover, then hostd serve", s.dir)
+	s.notef("Restored into %s. Make sure that the original is not running.\nNext: %s, then %s",
+		s.dir, s.commandLine("recover"), s.commandLine("serve"))
 	return nil
 }
 

@@ -58,7 +58,7 @@ func readConfig(dir string) (config, error) {
 	path := configPath(dir)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return c, fmt.Errorf("there is no host in %s. %s", dir, howToEnrol)
+		return c, noHost(dir)
 	}
 	if err != nil {
 		return c, err

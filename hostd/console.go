@@ -179,7 +179,7 @@ func (c *console) awaitAnswer(refused <-chan error) error {
 			if c.offline != "" {
 				return c.stranded()
 			}
-			if !strings.HasSuffix(item.Waiting, consolePrompt) {
+			if !strings.Contains(item.Waiting, consolePrompt) {
 				c.s.showWaiting(item.Waiting)
 			}
 		case err := <-refused:

@@ -49,8 +49,8 @@ func (d *daemon) console(ctx context.Context, _ control.Nothing, send func(contr
 }
 
 func (d *daemon) unreachableHostOf(ctx context.Context, id runtime.ID) string {
-	agent, known := d.findAgent(id)
-	if !known || agent.Host == d.host.Name() {
+	agent, err := d.host.Locate(ctx, id)
+	if err != nil || agent.Host == d.host.Name() {
 		return ""
 	}
 	ctx, cancel := context.WithTimeout(ctx, absenceLimit)

@@ -28,7 +28,7 @@ func (*demoCommand) Run(s *session) (err error) {
 	d.print("    n = 41; agent.go(\"shop-2\"); print(host.name(), n + 1)")
 	d.print("    SELECT _host, count(*), sum(total) FROM orders GROUP BY _host")
 	d.print("    .run %s SN-1001\n", fleet.dir("scripts/trace.lua"))
-	d.print("Other terminals reach it with: hostd --dir %s", s.dir)
+	d.print("Other terminals reach it with: hostd --dir %s", shellWord(s.dir))
 	return s.execute("console")
 }
 
@@ -122,10 +122,7 @@ func (d *demo) list(script string) {
 func (d *demo) hostd(args ...string) {
 	typed := "$ hostd"
 	for i, arg := range args {
-		if strings.Contains(arg, " ") {
-			arg = `"` + arg + `"`
-		}
-		typed += " " + arg
+		typed += " " + shellWord(arg)
 		if strings.HasPrefix(arg, "scripts/") {
 			args[i] = d.fleet.dir(arg)
 		}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -20,11 +21,21 @@ const (
 )
 
 // agentID completes an id that was typed without its home.
-func (d *daemon) agentID(typed string) runtime.ID {
-	if typed = strings.TrimSpace(typed); !strings.Contains(typed, "@") {
-		typed += "@" + d.host.Name()
+func (d *daemon) agentID(typed string) (runtime.ID, error) {
+	typed = strings.TrimSpace(typed)
+	id := runtime.ID(typed)
+	if !strings.Contains(typed, "@") {
+		id += runtime.ID("@" + d.host.Name())
 	}
-	return runtime.ID(typed)
+	if id.Check() == nil {
+		return id, nil
+	}
+	for _, agent := range d.host.Agents() {
+		if typed != "" && (agent.Label == typed || strings.HasPrefix(string(agent.ID), typed)) {
+			return id, fmt.Errorf("%q is not an agent's id; did you mean %s?", typed, agent.ID)
+		}
+	}
+	return id, fmt.Errorf("%.60q is not an agent's id, such as 7f3k9a2cqd@hq; hostd ps lists them", typed)
 }
 
 var eventKinds = map[runtime.EventKind]control.EventKind{
@@ -43,7 +54,10 @@ func eventOf(e runtime.Event, followed runtime.ID) control.Event {
 func (d *daemon) follow(ctx context.Context, req control.FollowRequest, send func(control.News) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	id := d.agentID(req.ID)
+	id, err := d.agentID(req.ID)
+	if err != nil {
+		return err
+	}
 	ready := make(chan control.Event, newsEvents)
 	var failure error
 	go func() {
@@ -64,7 +78,7 @@ func (d *daemon) follow(ctx context.Context, req control.FollowRequest, send fun
 				size += len(event.Text) + len(event.Values)
 			}
 		case <-time.After(lull):
-			news.Waiting = d.holdUp(id)
+			news.Waiting = d.holdUp(ctx, id)
 		}
 		if err := send(news); err != nil {
 			return err
@@ -107,20 +121,16 @@ func (d *daemon) readEvents(ctx context.Context, id runtime.ID, req control.Foll
 	return ctx.Err()
 }
 
-// holdUp says what an agent waits for, as far as this host knows.
-func (d *daemon) holdUp(id runtime.ID) string {
-	agent, known := d.findAgent(id)
-	if !known || agent.Why == "" {
+// holdUp says what an agent waits for, as far as its home knows.
+func (d *daemon) holdUp(ctx context.Context, id runtime.ID) string {
+	ctx, cancel := context.WithTimeout(ctx, lull)
+	defer cancel()
+	switch agent, err := d.host.Locate(ctx, id); {
+	case err != nil && !errors.Is(err, runtime.ErrUnknownAgent):
+		return fmt.Sprintf("waiting for %s, the home of agent %s", id.Home(), id)
+	case agent.Why == "":
 		return ""
+	default:
+		return fmt.Sprintf("agent %s at %s is %s (%s)", id, agent.Host, agent.State, agent.Why)
 	}
-	return fmt.Sprintf("agent %s at %s: %s", id, agent.Host, agent.Why)
-}
-
-func (d *daemon) findAgent(id runtime.ID) (runtime.Agent, bool) {
-	for _, agent := range d.host.Agents() {
-		if agent.ID == id {
-			return agent, true
-		}
-	}
-	return runtime.Agent{}, false
 }

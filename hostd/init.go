@@ -20,7 +20,7 @@ type initCommand struct {
 
 func (c *initCommand) Run(s *session) error {
 	if self, err := transport.Identify(s.dir); err == nil {
-		return fmt.Errorf("%s is already the host %s. Start it with hostd serve, or give another --dir", s.dir, self.Name)
+		return fmt.Errorf("%s is already the host %s. Give another --dir, or start it with: %s", s.dir, self.Name, s.commandLine("serve"))
 	}
 	database, err := c.checked(s)
 	if err != nil {
@@ -37,7 +37,7 @@ func (c *initCommand) Run(s *session) error {
 	if c.Listen == "" {
 		s.notef("Only this machine can reach that address; network.listen in hostd.toml changes it.")
 	}
-	s.notef("Next: hostd serve")
+	s.notef("Next: %s", s.commandLine("serve"))
 	return nil
 }
 

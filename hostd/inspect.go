@@ -22,7 +22,11 @@ func (c *inspectCommand) Run(s *session) error {
 }
 
 func (d *daemon) inspect(ctx context.Context, req control.AgentRequest, r *control.Reply) error {
-	agent, err := d.host.Inspect(ctx, d.agentID(req.ID))
+	id, err := d.agentID(req.ID)
+	if err != nil {
+		return err
+	}
+	agent, err := d.host.Inspect(ctx, id)
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,13 @@ type joinCommand struct {
 	databaseFlags
 }
 
+// maxName is longer than any host's name, and shorter than any token.
+const maxName = 100
+
 func (c *joinCommand) Run(s *session) error {
+	if len(c.Name) > maxName && len(c.Token) <= maxName {
+		return usagef("the name comes before the token: hostd join NAME TOKEN")
+	}
 	if c.Token == "-" {
 		token, err := s.readInput()
 		if err != nil {
@@ -41,6 +47,6 @@ func (c *joinCommand) Run(s *session) error {
 	if err := writeConfig(s.dir, network, database); err != nil {
 		return err
 	}
-	s.notef("Joined as %s, in %s.\nNext: hostd serve", c.Name, s.dir)
+	s.notef("Joined as %s, in %s.\nNext: %s", c.Name, s.dir, s.commandLine("serve"))
 	return nil
 }

@@ -16,6 +16,9 @@ func (c *leaveCommand) Run(s *session) error {
 }
 
 func (d *daemon) leave(ctx context.Context, req control.LeaveRequest, r *control.Reply) error {
+	if err := d.host.Node().MayLeave(); err != nil { // before the drain sends agents away
+		return err
+	}
 	wasWell := d.host.Trouble() == ""
 	if err := d.host.Drain(true); err != nil {
 		return err

@@ -55,7 +55,7 @@ type commands struct {
 
 	Service    serviceCommand    `cmd:"" group:"Set-up" help:"Write a systemd unit for this host."`
 	Completion completionCommand `cmd:"" group:"Set-up" help:"Print the completion script for a shell."`
-	Complete   completeCommand   `cmd:"" hidden:"" passthrough:""`
+	Complete   completeCommand   `cmd:"" group:"Set-up" hidden:"" passthrough:""`
 	Version    versionCommand    `cmd:"" group:"Set-up" help:"Print the version."`
 	Help       helpCommand       `cmd:"" group:"Set-up" help:"Explain a command."`
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sojourn-agents/sojourn/hostd/control"
+	"github.com/sojourn-agents/sojourn/runtime"
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
@@ -65,17 +66,20 @@ func (d *daemon) order(ctx context.Context, req control.OrderRequest, r *control
 		ctx, cancel = context.WithTimeout(ctx, req.Timeout)
 		defer cancel()
 	}
-	id := d.agentID(req.ID)
-	err := await(r, func() string { return fmt.Sprintf("waiting for the order to reach agent %s", id) },
-		func() error { return d.deliver(ctx, req) })
+	id, err := d.agentID(req.ID)
+	if err != nil {
+		return err
+	}
+	err = await(r, func() string { return fmt.Sprintf("waiting for the order to reach agent %s", id) },
+		func() error { return d.deliver(ctx, id, req) })
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("the order to %s has not reached agent %s yet; it stands, and is carried out when it does", req.Verb, id)
 	}
 	return err
 }
 
-func (d *daemon) deliver(ctx context.Context, req control.OrderRequest) error {
-	id, value := d.agentID(req.ID), vm.Nil
+func (d *daemon) deliver(ctx context.Context, id runtime.ID, req control.OrderRequest) error {
+	value := vm.Nil
 	if len(req.Value) > 0 {
 		values, err := vm.Unpack(req.Value)
 		if err != nil {

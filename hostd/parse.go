@@ -7,7 +7,9 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -25,6 +27,7 @@ func (s *session) grammar(into *commands) *kong.Kong {
 		}),
 		kong.WithHyphenPrefixedParameters(true),
 		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
+		kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(decodeDuration)),
 		kong.Bind(s),
 	)
 }
@@ -51,7 +54,7 @@ func (s session) execute(args ...string) error {
 	err = command.Run()
 	switch {
 	case errors.Is(err, control.ErrNotServing):
-		return fmt.Errorf("%w. %s", err, s.howToServe())
+		return s.explainAbsence(err)
 	case errors.Is(err, context.Canceled) && s.ctx.Err() != nil:
 		return control.ErrInterrupted
 	default:
@@ -89,6 +92,27 @@ func decodeString(ctx *kong.DecodeContext, target reflect.Value) error {
 		return err
 	}
 	target.SetString(strings.TrimPrefix(token.String(), shield))
+	return nil
+}
+
+var wholeDays = regexp.MustCompile(`^(\d{1,5})d$`)
+
+// decodeDuration reads what Go does, and days, but nothing negative.
+func decodeDuration(ctx *kong.DecodeContext, target reflect.Value) error {
+	token, err := ctx.Scan.PopValue("duration")
+	if err != nil {
+		return err
+	}
+	text := strings.TrimPrefix(token.String(), shield)
+	if match := wholeDays.FindStringSubmatch(text); match != nil {
+		days, _ := strconv.Atoi(match[1])
+		text = fmt.Sprint(24*days, "h")
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 {
+		return fmt.Errorf("%q is not a duration such as 500ms, 10s, 36h or 7d", text)
+	}
+	target.SetInt(int64(duration))
 	return nil
 }
 

@@ -22,7 +22,11 @@ func (c *progressCommand) Run(s *session) error {
 }
 
 func (d *daemon) progress(ctx context.Context, req control.AgentRequest, r *control.Reply) error {
-	trace, err := d.agents.Queries.Trace(ctx, d.agentID(req.ID))
+	id, err := d.agentID(req.ID)
+	if err != nil {
+		return err
+	}
+	trace, err := d.agents.Queries.Trace(ctx, id)
 	if err != nil {
 		return err
 	}

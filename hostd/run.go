@@ -12,7 +12,7 @@ import (
 )
 
 type runCommand struct {
-	Args   []string `arg:"" optional:"" name:"file" help:"The script (- for standard input), then its arguments, which it finds in ... as strings."`
+	Args   []string `arg:"" optional:"" name:"file" help:"The script (- for standard input), then its arguments, which it finds in ... as strings. Put -- before any that look like flags."`
 	Code   *string  `short:"e" name:"eval" help:"Run this Lua in place of a file." placeholder:"CODE"`
 	Name   string   `help:"A label for hostd ps." placeholder:"LABEL"`
 	Detach bool     `short:"d" xor:"where" help:"Print the agent's id once a listening host holds it, and do not follow it."`

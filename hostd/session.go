@@ -3,11 +3,15 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"strings"
 
 	"golang.org/x/term"
 
@@ -19,6 +23,7 @@ import (
 type session struct {
 	ctx            context.Context // ends on Ctrl-C
 	dir            string
+	dirFlag        string // as it was typed, if it was
 	stdin          *os.File
 	stdout, stderr io.Writer
 	screen         bool // stdout is a terminal
@@ -37,6 +42,7 @@ func newSession(ctx context.Context) *session {
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
 func (s *session) chooseDir(flag string) (err error) {
+	s.dirFlag = cmp.Or(flag, s.dirFlag)
 	dir := cmp.Or(flag, s.dir, os.Getenv("SOJOURN_DIR"))
 	if dir == "" {
 		if dir, err = dataDir(); err != nil {
@@ -62,13 +68,33 @@ func dataDir() (string, error) {
 	return filepath.Join(home, ".local", "share"), err
 }
 
-const howToEnrol = "Found a fleet with hostd init NAME, join one with hostd join NAME TOKEN, or give --dir"
+func noHost(dir string) error {
+	return fmt.Errorf("there is no host in %s. Found a fleet with hostd init NAME, join one with hostd join NAME TOKEN, or give --dir", dir)
+}
 
-func (s *session) howToServe() string {
-	if _, err := os.Stat(configPath(s.dir)); err != nil {
-		return "There is no host there. " + howToEnrol
+// explainAbsence says what to do about a daemon that is not serving.
+func (s *session) explainAbsence(absence error) error {
+	if _, err := os.Stat(configPath(s.dir)); errors.Is(err, fs.ErrNotExist) {
+		return noHost(s.dir)
 	}
-	return "Start it with: hostd serve"
+	return fmt.Errorf("%w. Start it with: %s", absence, s.commandLine("serve"))
+}
+
+// commandLine is what the user would type to give this host another command.
+func (s *session) commandLine(command string) string {
+	if s.dirFlag == "" {
+		return "hostd " + command
+	}
+	return fmt.Sprintf("hostd %s --dir %s", command, shellWord(s.dirFlag))
+}
+
+var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
+
+func shellWord(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
 // notef writes a line to standard error.

@@ -26,12 +26,16 @@ func TestUsageAndExitStatuses(t *testing.T) {
 	wantFailure(t, h.Try("run"), 2, "-e CODE")
 	wantFailure(t, h.Try("send", "a@b", "hello"), 2, "not JSON")
 	wantFailure(t, h.Try("exec", "--key", "k", "SELECT 1"), 2, "--on")
-	wantFailure(t, h.Try("status", "--wait", "50ms"), 1, "not serving", "hostd init")
+	wantFailure(t, h.Try("status", "--wait", "50ms"), 1, "no host in", "hostd init")
 	wantFailure(t, h.Try("serve"), 1, "no host in")
 	wantFailure(t, h.Try("init", "a", "--database", filepath.Join(t.TempDir(), "absent.db")), 1, "absent.db")
 	h.Run("init", "a")
 	wantFailure(t, h.Try("init", "b"), 1, "already the host a")
-	wantFailure(t, h.Try("ps"), 1, "hostd serve")
+	wantFailure(t, h.Try("ps"), 1, "not serving", "hostd serve\n")
+	wantFailure(t, h.Try("ps", "--dir", h.Dir), 1, "hostd serve --dir "+h.Dir)
+	wantFailure(t, h.Try("invite", "--expires", "7d"), 1, "not serving")
+	wantFailure(t, h.Try("status", "--wait", "30"), 2, "such as 500ms")
+	wantFailure(t, h.Try("join", strings.Repeat("t", 190), "shop"), 2, "before the token")
 }
 
 func TestConfigErrors(t *testing.T) {

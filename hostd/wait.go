@@ -32,7 +32,11 @@ func (c *waitCommand) Run(s *session) error {
 
 // collect prints the results of an agent that has returned.
 func (d *daemon) collect(ctx context.Context, req control.AgentRequest, r *control.Reply) error {
-	id, first := d.agentID(req.ID), true
+	id, err := d.agentID(req.ID)
+	if err != nil {
+		return err
+	}
+	first := true
 	for event, err := range d.host.Follow(ctx, id) {
 		if err != nil {
 			return err

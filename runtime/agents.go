@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -83,6 +84,16 @@ func (h *Host) gather(ctx context.Context, others []string, launcher string) (ag
 		agents = append(agents, agentOf(&all[i]))
 	}
 	return agents, unreachable
+}
+
+// Locate says where an agent's home last saw it. It fails if the home does not answer, and is
+// ErrUnknownAgent once the agent has ended.
+func (h *Host) Locate(ctx context.Context, id ID) (Agent, error) {
+	news, err := locateAgent.ask(ctx, h, id.Home(), id)
+	if err != nil || len(news) == 0 {
+		return Agent{}, cmp.Or(err, ErrUnknownAgent)
+	}
+	return agentOf(&news[0]), nil
 }
 
 // Inspect finds an agent and describes it. One that moves too fast to be caught, or whose host is offline, has no Stack.

@@ -85,6 +85,12 @@ var listAgents = question[string, []core.Listing]{"runtime.list",
 	},
 }
 
+var locateAgent = question[ID, []core.Listing]{"runtime.locate",
+	func(_ context.Context, h *Host, _ string, id ID) ([]core.Listing, error) {
+		return h.core.Locate(id), nil
+	},
+}
+
 var inspectAgent = question[ID, core.Inspection]{"runtime.inspect",
 	func(_ context.Context, h *Host, asker string, id ID) (core.Inspection, error) {
 		return h.core.Inspect(asker, id)
@@ -94,5 +100,6 @@ var inspectAgent = question[ID, core.Inspection]{"runtime.inspect",
 func (h *Host) serveQuestions() {
 	readLog.serve(h)
 	listAgents.serve(h)
+	locateAgent.serve(h)
 	inspectAgent.serve(h)
 }

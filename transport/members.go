@@ -205,13 +205,19 @@ func checkDispensable(members *roster.Roster, leaver *roster.Host) error {
 	return nil
 }
 
-// Leave removes this host from the fleet. It fails, changing nothing, unless a
-// listening host can be told.
-func (n *Node) Leave(ctx context.Context) error {
+// MayLeave fails if the fleet could not go on without this host.
+func (n *Node) MayLeave() error {
 	if n.Revoked() {
 		return nil
 	}
-	if err := checkDispensable(n.fleet.Load().Roster, n.fleet.Load().self); err != nil {
+	fleet := n.fleet.Load()
+	return checkDispensable(fleet.Roster, fleet.self)
+}
+
+// Leave removes this host from the fleet. It fails, changing nothing, unless a
+// listening host can be told.
+func (n *Node) Leave(ctx context.Context) error {
+	if err := n.MayLeave(); err != nil || n.Revoked() {
 		return err
 	}
 	alone := len(n.fleet.Load().Members()) == 1

@@ -13,9 +13,9 @@ const (
 
 var (
 	// ErrNotServing means that no daemon took the call, so nothing was done.
-	ErrNotServing = errors.New("hostd is not serving")
+	ErrNotServing = errors.New("the daemon is not serving")
 	// ErrStopped means that the daemon went away during the call.
-	ErrStopped = errors.New("hostd stopped before the command finished")
+	ErrStopped = errors.New("the daemon stopped before the command finished")
 	// ErrInterrupted means that the user pressed Ctrl-C.
 	ErrInterrupted error = &exitError{StatusInterrupted, errors.New("interrupted")}
 )

@@ -251,8 +251,13 @@ func (h *Host) arrive(from string, in *arrival) *refusal {
 	if r.Alarm != nil {
 		r.Alarm.Wait.shift(r.Since - in.SentAt)
 	}
+	ordered := r.Errand != nil && r.ID.Home() != h.Name
 	h.arrived(r, from)
-	h.advance(h.admit(in.Agent, in.Letters))
+	a := h.admit(in.Agent, in.Letters)
+	if ordered { // whoever moved it will look for it next
+		h.sight(a)
+	}
+	h.advance(a)
 	return nil
 }
 

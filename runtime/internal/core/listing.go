@@ -65,6 +65,25 @@ func (h *Host) List(launcher string) (list []Listing) {
 	return MergeListings(slices.DeleteFunc(list, func(l Listing) bool { return launcher != "" && l.Launcher != launcher }))
 }
 
+// Locate returns this host's latest news of one agent: a Listing, or none.
+func (h *Host) Locate(id ID) (news []Listing) {
+	h.locked(func() {
+		if a := h.agents.byID[id]; a != nil {
+			news = append(news, h.listing(&a.record, h.status(a)))
+			return
+		}
+		for p := range h.outbound() {
+			if p.agent.ID == id {
+				news = append(news, h.listing(p.agent, p.status()))
+			}
+		}
+		if l := h.ledgers.byID[id]; l != nil {
+			news = append(news, h.hearsay(l))
+		}
+	})
+	return MergeListings(news)
+}
+
 // MergeListings sorts by id, and keeps the latest news of each agent and every copy that is held.
 func MergeListings(list []Listing) []Listing {
 	rank := func(l Listing) uint64 {
