@@ -2,10 +2,12 @@ package main
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -121,7 +123,7 @@ func appendEvent(out []byte, e control.Event, asJSON bool) ([]byte, error) {
 	}
 	values, err := valuesAsJSON(e.Values)
 	if err != nil {
-		return out, fmt.Errorf("the values from agent %s cannot be written as JSON: %w", e.Agent, err)
+		return out, fmt.Errorf("the values from agent %s cannot be read: %w", e.Agent, err)
 	}
 	if !asJSON {
 		for _, value := range values {
@@ -157,11 +159,30 @@ func valuesAsJSON(packed []byte) (encoded []json.RawMessage, _ error) {
 		return nil, err
 	}
 	for _, value := range values {
-		text, err := vm.ToJSON(value)
-		if err != nil {
-			return nil, err
-		}
-		encoded = append(encoded, text)
+		encoded = append(encoded, resultJSON(value))
 	}
 	return encoded, nil
+}
+
+// resultJSON spells what JSON cannot as tables of rows do, since an agent that has ended cannot be asked again.
+func resultJSON(value vm.Value) []byte {
+	if text, err := vm.ToJSON(value); err == nil {
+		return text
+	}
+	if data, ok := value.AsString(); ok {
+		return fmt.Appendf(nil, `{"base64":%q}`, base64.StdEncoding.EncodeToString([]byte(data)))
+	}
+	t, ok := value.AsTable()
+	if !ok {
+		return []byte(map[string]string{"inf": "9e999", "-inf": "-9e999", "nan": "null", "-nan": "null"}[value.String()])
+	}
+	var items, fields [][]byte
+	for key, item := range t.All() {
+		name, text := resultJSON(vm.String(strings.ToValidUTF8(key.String(), "\uFFFD"))), resultJSON(item)
+		items, fields = append(items, text), append(fields, fmt.Appendf(nil, "%s:%s", name, text))
+	}
+	if len(items) == t.Len() && !slices.ContainsFunc(elements(value), vm.Value.IsNil) {
+		return fmt.Appendf(nil, "[%s]", bytes.Join(items, []byte(",")))
+	}
+	return fmt.Appendf(nil, "{%s}", bytes.Join(fields, []byte(",")))
 }

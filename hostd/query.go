@@ -23,8 +23,6 @@ type queryCommand struct {
 
 func (c *queryCommand) Run(s *session) (err error) {
 	switch {
-	case c.Timeout < 0 || c.MaxAge < 0:
-		return usagef("--timeout and --max-age cannot be negative")
 	case c.On != "" && !c.Each:
 		return usagef("--on goes with --each; to choose the sites of one answer, say WHERE _host IN (...)")
 	case c.Detach && (c.Explain || c.Analyze):

@@ -17,6 +17,9 @@ func TestRunLocal(t *testing.T) {
 	wantText(t, h.Run("run", "--local", "-e", "-- a comment\nprint('hi', ...) return 2^53, {a = {1, 2}}, nil", "x", "-5"),
 		"hi\tx\t-5\n9007199254740992\n{\"a\":[1,2]}\nnull\n")
 
+	wantText(t, h.Run("run", "--local", "-e", `return {1, 0/0, -1/0}, {blob = "\255", [true] = 1/0}`),
+		"[1,null,-9e999]\n"+`{"blob":{"base64":"/w=="},"true":9e999}`+"\n")
+
 	script := tempFile(t, "main.lua", `return require("greeting").to(...)`)
 	check(t, os.WriteFile(filepath.Join(filepath.Dir(script), "greeting.lua"), []byte(`return {to = function(n) return "hello " .. n end}`), 0o600))
 	wantText(t, h.Run("run", script, "you", "--local"), "\"hello you\"\n")
@@ -59,7 +62,7 @@ func TestRunAcrossHosts(t *testing.T) {
 		wantParts(t, hq.Run("inspect", id), "suspended", "answer = 42")
 		wantParts(t, hq.Run("inspect", id, "--format", "csv"), ",answer,42\n")
 		hq.Run("resume", id, "--at", "shop")
-		wantParts(t, hq.Run("ps", "--format", "csv"), id+",-e,shop,")
+		wantParts(t, hq.Run("ps", "--format", "csv"), id+",'-e,shop,")
 		wantParts(t, hq.Run("ps", "--all"), id)
 		wantFailure(t, shop.Try("kill", id), 1, "admin")
 		wantFailure(t, hq.Try("kill", id[:4]), 1, "did you mean "+id)

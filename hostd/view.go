@@ -91,9 +91,6 @@ func (c *syncViewCommand) Run(s *session) error {
 
 // withinTimeout runs work on a view, for no longer than the request allows.
 func (d *daemon) withinTimeout(ctx context.Context, req control.SyncViewRequest, r *control.Reply, work func(context.Context) error) error {
-	if req.Timeout < 0 {
-		return control.Usage(errors.New("the timeout cannot be negative"))
-	}
 	if req.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, req.Timeout)
