@@ -60,7 +60,7 @@ func (n *Node) Attach(ctx context.Context, host string) error {
 	if !relay.Listening() {
 		return fmt.Errorf("%s only dials out; attach to a listening host", host)
 	}
-	l, err := n.connect(ctx, relay)
+	l, err := n.connectDirectly(ctx, relay)
 	if err == nil {
 		err = n.attach(ctx, l, true)
 	}

@@ -163,6 +163,16 @@ func (n *Node) connect(ctx context.Context, host *roster.Host) (*link, error) {
 	}
 }
 
+// connectDirectly is connect to a listening host, for when a link that it made
+// through this host's relay will not do.
+func (n *Node) connectDirectly(ctx context.Context, host *roster.Host) (*link, error) {
+	l, err := n.connect(ctx, host)
+	if err != nil || !l.relayed {
+		return l, err
+	}
+	return n.dial(ctx, host, handshakePatience)
+}
+
 var errSuperseded = errors.New("the host was heard from")
 
 func (n *Node) makeAttempt(ctx context.Context, p *peer, host *roster.Host, a *attempt) {
@@ -214,6 +224,11 @@ func (n *Node) dialUntilWoken(ctx context.Context, p *peer, host *roster.Host) (
 			cancel(errSuperseded)
 		}
 	}()
+	return n.dial(ctx, host, patience)
+}
+
+// dial makes a new link.
+func (n *Node) dial(ctx context.Context, host *roster.Host, patience time.Duration) (*link, error) {
 	timed, stop := context.WithTimeoutCause(ctx, greetingPatience, errors.New("it answers too slowly"))
 	defer stop()
 
@@ -245,7 +260,7 @@ func (n *Node) dialDirect(ctx context.Context, host *roster.Host, patience time.
 	return n.greet(ctx, conn, false)
 }
 
-// firstToAnswer races hosts, giving each a head start over the next. If none
+// firstToAnswer races listening hosts, giving each a head start over the next. If none
 // answers, the error is the first one's.
 func (n *Node) firstToAnswer(ctx context.Context, hosts []*roster.Host) (*link, error) {
 	if len(hosts) == 0 {
@@ -259,7 +274,7 @@ func (n *Node) firstToAnswer(ctx context.Context, hosts []*roster.Host) (*link, 
 		if i := begun; i < len(hosts) && ctx.Err() == nil {
 			go func() {
 				var l *link
-				l, errs[i] = n.connect(ctx, hosts[i])
+				l, errs[i] = n.connectDirectly(ctx, hosts[i])
 				results <- l
 			}()
 			begun, next = begun+1, time.After(stagger)

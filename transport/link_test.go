@@ -142,6 +142,7 @@ func TestVisitorsMoveAndFailOver(t *testing.T) {
 	shop, van := f.add("shop", dialsOut), f.add("van", metered)
 	f.fails(shop.Attach(f.ctx(), "van"), "only dials out")
 	f.fails(f.nodes["hq"].Attach(f.ctx(), "depot-0"), "needs no relay")
+	f.ok(f.echo("depot-0", "shop")) // a link through hq, which is no way to attach
 	f.ok(shop.Attach(f.ctx(), "depot-0"))
 	if location, _, err := van.fetch(f.ctx(), "shop", shop.own(directory.Location)); err != nil || location.Relay != "depot-0" {
 		t.Errorf("its home says %+v, %v", location, err)
