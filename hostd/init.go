@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -33,7 +34,7 @@ func (c *initCommand) Run(s *session) error {
 	if err := writeConfig(s.dir, network, database); err != nil {
 		return err
 	}
-	s.notef("Founded a fleet. Its first host is %s, in %s, at %s.", c.Name, s.dir, network.Listen)
+	s.notef("Founded a fleet. Its first host is %s, in %s, at %s.", c.Name, s.dir, cmp.Or(network.Advertise, network.Listen))
 	if c.Listen == "" {
 		s.notef("Only this machine can reach that address; network.listen in hostd.toml changes it.")
 	}
