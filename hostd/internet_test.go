@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,7 +30,7 @@ type internet struct {
 	loss  float64
 }
 
-var internets atomic.Int32
+var internets, taps atomic.Int32
 
 func newInternet(t *testing.T) *internet {
 	t.Parallel()
@@ -85,28 +84,15 @@ func (w *internet) wire(name, upstream, address string) {
 // every kernel has netem.
 func (w *internet) tap(machine, name string) *os.File {
 	w.Helper()
-	request, err := unix.NewIfreq(name)
+	request, err := unix.NewIfreq(fmt.Sprintf("sj%d-%d", os.Getpid(), taps.Add(1)))
 	check(w.T, err)
 	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
-	namespace, err := os.Open("/run/netns/" + w.prefix + machine)
+	device, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	check(w.T, err)
-	defer func() { _ = namespace.Close() }()
-	var device int
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // for good, so that the thread ends with the goroutine
-		err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET)
-		if err == nil {
-			device, err = unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-		}
-		if err == nil {
-			err = unix.IoctlIfreq(device, unix.TUNSETIFF, request)
-		}
-		done <- err
-	}()
-	check(w.T, <-done)
+	check(w.T, unix.IoctlIfreq(device, unix.TUNSETIFF, request))
 	tap := os.NewFile(uintptr(device), name)
 	w.Cleanup(func() { _ = tap.Close() })
+	w.must("ip", "link", "set", request.Name(), "netns", w.prefix+machine, "name", name)
 	return tap
 }
 
