@@ -44,12 +44,18 @@ func (e *AgentError) Error() string { return e.Message + " (on " + e.Host + ")" 
 // Follow yields what an agent and its descendants print, from the start and as
 // it happens, and last how the agent ended. It waits for a home that is offline.
 func (h *Host) Follow(ctx context.Context, id ID) iter.Seq2[Event, error] {
-	return h.events(ctx, id, true)
+	return h.events(ctx, logRequest{ID: id, Wait: true})
+}
+
+// Overhear is Follow without the wait for this host's disk, so a crash may undo
+// what it has yielded. It suits an agent that writes nothing.
+func (h *Host) Overhear(ctx context.Context, id ID) iter.Seq2[Event, error] {
+	return h.events(ctx, logRequest{ID: id, Wait: true, Eager: true})
 }
 
 // Logs is Follow without waiting.
 func (h *Host) Logs(ctx context.Context, id ID) iter.Seq2[Event, error] {
-	return h.events(ctx, id, false)
+	return h.events(ctx, logRequest{ID: id})
 }
 
 // Wait returns an agent's results, or an *AgentError.
@@ -67,9 +73,9 @@ func (h *Host) Wait(ctx context.Context, id ID) ([]vm.Value, error) {
 	return nil, fmt.Errorf("the log of agent %s has no end", id)
 }
 
-func (h *Host) events(ctx context.Context, id ID, wait bool) iter.Seq2[Event, error] {
+func (h *Host) events(ctx context.Context, first logRequest) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		for request := (logRequest{ID: id, Wait: wait}); ; {
+		for request := first; ; {
 			page, err := h.readPage(ctx, request)
 			if err != nil {
 				yield(Event{}, err)

@@ -66,15 +66,11 @@ func (q question[Q, A]) ask(ctx context.Context, h *Host, peer string, asked Q) 
 	return r.Answer, err
 }
 
-type logRequest struct {
-	ID   ID
-	From uint64
-	Wait bool
-}
+type logRequest = core.LogRequest
 
 var readLog = question[logRequest, core.Page]{"runtime.log",
 	func(ctx context.Context, h *Host, asker string, q logRequest) (core.Page, error) {
-		return h.core.ReadLog(ctx, asker, q.ID, q.From, q.Wait)
+		return h.core.ReadLog(ctx, asker, q)
 	},
 }
 

@@ -53,7 +53,7 @@ func (s *Service) Exec(ctx context.Context, c Command) (runtime.ID, error) {
 
 // AwaitExec waits until every site has run a command, or failed to.
 func (s *Service) AwaitExec(ctx context.Context, id runtime.ID, progress func(Progress)) (Trace, error) {
-	return s.watch(ctx, id, progress, func(runtime.Event, event) error { return nil })
+	return watch(ctx, id, s.host.Follow(ctx, id), progress, func(runtime.Event, event) error { return nil })
 }
 
 // execQueue remembers the commands launched here that may not have ended.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -264,7 +265,11 @@ type answerReader struct {
 }
 
 func (r *answerReader) follow(ctx context.Context, id runtime.ID) (Outcome, error) {
-	trace, err := r.watch(ctx, id, r.progress, func(entry runtime.Event, e event) error {
+	log := r.host.Follow
+	if r.prepared != nil {
+		log = r.host.Overhear // the asker would not outlive a crash of this host
+	}
+	trace, err := watch(ctx, id, log(ctx, id), r.progress, func(entry runtime.Event, e event) error {
 		if entry.Kind == runtime.Returned {
 			values, err := vm.Unpack(entry.Values)
 			if err != nil {
@@ -292,9 +297,9 @@ func (r *answerReader) follow(ctx context.Context, id runtime.ID) (Outcome, erro
 }
 
 // watch follows a manager to its end.
-func (s *Service) watch(ctx context.Context, id runtime.ID, progress func(Progress), see func(runtime.Event, event) error) (Trace, error) {
+func watch(ctx context.Context, id runtime.ID, log iter.Seq2[runtime.Event, error], progress func(Progress), see func(runtime.Event, event) error) (Trace, error) {
 	trace, done, open := Trace{ID: id}, 0, 0
-	for entry, err := range s.host.Follow(ctx, id) {
+	for entry, err := range log {
 		if err != nil {
 			return trace, cmp.Or(context.Cause(ctx), err)
 		}

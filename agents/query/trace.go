@@ -122,14 +122,22 @@ func (all Absences) add(more Absences) Absences {
 	return all
 }
 
-// String names every site, and gives the reasons of the first few.
+// String names every site, together with the others that have its reason, and gives the first few reasons.
 func (all Absences) String() string {
 	const explained = 5
-	parts := make([]string, len(all))
-	for i, absence := range all {
-		parts[i] = absence.Site
-		if i < explained {
-			parts[i] = absence.String()
+	var groups []Absence
+	for _, absence := range all {
+		at := slices.IndexFunc(groups, func(group Absence) bool { return group.Why == absence.Why })
+		if at < 0 {
+			groups = append(groups, absence)
+		} else {
+			groups[at].Site += ", " + absence.Site
+		}
+	}
+	parts := make([]string, len(groups))
+	for i, group := range groups {
+		if parts[i] = group.Site; i < explained {
+			parts[i] = group.String()
 		}
 	}
 	return strings.Join(parts, ", ")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -100,7 +101,7 @@ func (w *watch) look(name string) sighting {
 		next := sighting{asked: time.Now()}
 		var err error
 		if next.rollCall, err = w.call(ctx, name); err != nil {
-			next.Trouble = "unreachable: " + err.Error()
+			next.Trouble = "unreachable: " + strings.TrimPrefix(err.Error(), "cannot reach "+name+": ")
 		}
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -294,9 +294,19 @@ type Page struct {
 	Ended  bool   // the last event is the agent's end
 }
 
-// ReadLog returns the log from a position on, for the operator of a host. With
-// wait, it returns no page without events. The agent's home must be this host.
-func (h *Host) ReadLog(ctx context.Context, asker string, id ID, from uint64, wait bool) (Page, error) {
+// LogRequest asks for a page of a log.
+type LogRequest struct {
+	ID   ID
+	From uint64
+	Wait bool // for a page that has events
+	// Eager takes events that are not on disk yet. It is honoured for a reader at
+	// the home, who would go down with them.
+	Eager bool
+}
+
+// ReadLog returns the log from a position on, for the operator of a host. The agent's home must be this host.
+func (h *Host) ReadLog(ctx context.Context, asker string, r LogRequest) (Page, error) {
+	id, from, wait, eager := r.ID, r.From, r.Wait, r.Eager && asker == h.Name
 	for {
 		page := Page{Next: from}
 		var next chan struct{}
@@ -309,9 +319,9 @@ func (h *Host) ReadLog(ctx context.Context, asker string, id ID, from uint64, wa
 				return err
 			}
 			h.fillPage(&page, id, f)
-			if next = make(chan struct{}); len(page.Events) > 0 {
+			if next = make(chan struct{}); len(page.Events) > 0 && !eager {
 				h.soonDurable(func() { close(next) })
-			} else if !wait {
+			} else if len(page.Events) > 0 || !wait {
 				close(next)
 			} else if watched := h.watchers[id.Root()]; watched != nil {
 				next = watched

@@ -173,7 +173,7 @@ func (w *world) checkOutcome(root core.ID) error {
 	// All is on disk by now, so there is no need to wait for the sync that ReadLog asks for.
 	noWaiting, cancel := context.WithCancel(context.Background())
 	cancel()
-	page, _ := w.hosts[0].process.host.ReadLog(noWaiting, root.Home(), root, 0, false)
+	page, _ := w.hosts[0].process.host.ReadLog(noWaiting, root.Home(), core.LogRequest{ID: root})
 	if !page.Ended {
 		return fmt.Errorf("the log has no end: %+v", page)
 	}
