@@ -23,6 +23,7 @@ require (
 	github.com/clipperhouse/uax29/v2 v2.2.0 // indirect
 	github.com/dgraph-io/ristretto/v2 v2.2.0 // indirect
 	github.com/dustin/go-humanize v1.1.0 // indirect
+	github.com/go-json-experiment/json v1.27.2 // indirect
 	github.com/go-logr/logr v1.4.3 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
 	github.com/golang-jwt/jwt/v5 v5.2.3 // indirect
@@ -52,6 +53,7 @@ require (
 require (
 	github.com/restatedev/sdk-go v1.2.0
 	github.com/sojourn-agents/sojourn v0.0.0
+	github.com/yuin/gopher-lua v1.1.2
 )
 
 replace github.com/sojourn-agents/sojourn => ../

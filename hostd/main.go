@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/sojourn-agents/sojourn/hostd/control"
+	"github.com/sojourn-agents/sojourn/vm"
 )
 
 type commands struct {
@@ -61,6 +62,7 @@ type commands struct {
 }
 
 func main() {
+	vm.PaceCollector()
 	// quic-go would print this around the structured log. docs/deploy.md covers the buffer sizes.
 	_ = os.Setenv("QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING", "true")
 

@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"strings"
@@ -98,6 +99,14 @@ func (c *Call) stringOr(i int, otherwise string) (string, error) {
 	return c.String(i)
 }
 
+func (c *Call) tableOrNil(i int) (*Table, error) {
+	t, isTable := c.Arg(i).AsTable()
+	if !isTable && (c.args < i || !c.Arg(i).IsNil()) {
+		return nil, c.badArgument(i, "nil or table expected")
+	}
+	return t, nil
+}
+
 func (c *Call) function(i int) (Value, error) {
 	if v := c.Arg(i); v.IsFunction() {
 		return v, nil
@@ -162,11 +171,23 @@ func (c *Call) giveText(s string) error {
 // maxResults bounds the values that unpack and its like put on the stack.
 const maxResults = 1 << 20
 
+// afford makes sure that there is memory for n results.
+func (c *Call) afford(n int, tooMany string) error {
+	if n > maxResults {
+		return errors.New(tooMany)
+	}
+	if n*valueSize > c.m.room {
+		return c.m.checkMemory(n * valueSize)
+	}
+	return nil
+}
+
 // spare returns n slots above the arguments, in which to gather results.
 func (c *Call) spare(n int) []Value {
 	first := c.slot + c.args + 1
 	c.m.ensure(c.m.thread, first+n)
 	c.m.fuel -= n / 4
+	c.m.thread.top = first + n // so that measure leaves them alone
 	return c.m.thread.stack[first : first+n]
 }
 

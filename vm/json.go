@@ -19,11 +19,15 @@ func openJSON(l *Library) {
 }
 
 func jsonEncode(c *Call) error {
-	text, err := encodeJSON(c.Arg(1), min(c.m.limits.Memory, maxPlainSize))
-	if c.Spend(10 + len(text)/4); err != nil {
+	w := newJSONWriter(min(c.m.limits.Memory/2, maxPlainSize))
+	err := w.value(c.Arg(1), 0)
+	if c.Spend(10 + w.size()/4); w.size() > w.most && w.most < maxPlainSize {
+		return outOfMemory(c.m.limits.Memory)
+	} else if err != nil {
 		return fmt.Errorf("cannot encode as JSON: %w", err)
 	}
-	return c.giveText(string(text))
+	c.m.room -= cap(w.text)
+	return c.giveOne(c.m.finishText(w.text))
 }
 
 func jsonDecode(c *Call) error {
@@ -43,18 +47,26 @@ func jsonDecode(c *Call) error {
 func ToJSON(v Value) ([]byte, error) { return encodeJSON(v, maxPlainSize) }
 
 type jsonWriter struct {
-	text []byte
-	most int
+	text  []byte
+	extra int // work that the text does not show: deleted entries, and a string that did not fit
+	most  int
 }
 
+func newJSONWriter(most int) jsonWriter { return jsonWriter{text: make([]byte, 0, 64), most: most} }
+
+func (w *jsonWriter) size() int { return len(w.text) + w.extra }
+
 func encodeJSON(v Value, most int) ([]byte, error) {
-	w := jsonWriter{make([]byte, 0, 64), most}
+	w := newJSONWriter(most)
 	err := w.value(v, 0)
 	return w.text, err
 }
 
 func (w *jsonWriter) value(v Value, depth int) (err error) {
-	if len(w.text) > w.most || v.isString() && len(w.text)+v.length() > w.most {
+	if v.isString() && w.size()+v.length() > w.most {
+		w.extra += v.length()
+	}
+	if w.size() > w.most {
 		return fmt.Errorf("it takes more than %s", sizeText(w.most))
 	}
 	switch v.kind() {
@@ -75,10 +87,12 @@ func (w *jsonWriter) value(v Value, depth int) (err error) {
 		if depth == maxPlainDepth {
 			return errPlainDepth
 		}
-		if t := v.table(); !t.isList() {
+		t := v.table()
+		keys, holes := t.count()
+		if w.extra += holes; keys > 0 {
 			return w.object(t, depth+1)
 		}
-		return w.array(v.table().array, depth+1)
+		return w.array(t.array, depth+1)
 	default:
 		return fmt.Errorf("it has a %s in it", v.TypeName())
 	}
@@ -143,12 +157,12 @@ type jsonReader struct {
 	room int
 }
 
-var errJSONSize = errors.New("it needs more than limits.agent_memory")
-
 func decodeJSON(text io.Reader, room int) (Value, error) {
 	r := jsonReader{jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true)), room}
 	value, err := r.value()
-	if err == nil {
+	if r.room < 0 {
+		return Nil, outOfMemory(room)
+	} else if err == nil {
 		if _, err = r.ReadToken(); err == nil {
 			err = errors.New("more follows the value")
 		} else if errors.Is(err, io.EOF) {
@@ -163,7 +177,7 @@ func decodeJSON(text io.Reader, room int) (Value, error) {
 func (r *jsonReader) value() (Value, error) {
 	token, err := r.ReadToken()
 	if r.room -= valueSize; r.room < 0 {
-		return Nil, errJSONSize
+		return Nil, io.ErrShortBuffer
 	} else if err != nil {
 		return Nil, err
 	}
@@ -177,6 +191,8 @@ func (r *jsonReader) value() (Value, error) {
 		n, _ := numeral.Parse(text)
 		if math.Abs(n) >= numeral.MaxExact && !strings.ContainsAny(text, ".eE") && number(n).String() != text {
 			return String(text), nil
+		} else if math.IsInf(n, 0) {
+			return Nil, fmt.Errorf("the number %.40s is too large", text)
 		}
 		return number(n), nil
 	case '[', '{':

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -25,6 +26,8 @@ func openBase(l *Library) {
 		"getfenv": baseGetEnv, "setfenv": baseSetEnv,
 		"collectgarbage": baseCollectGarbage, "gcinfo": baseGCInfo,
 	})
+	l.RegisterHidden("print.line", printList)
+	l.toString = l.functions["tostring"].builtin
 }
 
 func iterateWith(next *proto, first Value) Func {
@@ -131,39 +134,41 @@ func baseToString(c *Call) error {
 	return c.giveOne(c.m.plainText(c.Arg(1)))
 }
 
-// basePrint turns its arguments into strings where they lie. When it is called again, the last
-// is the text of the first that is not yet one.
 func basePrint(c *Call) error {
-	args := c.Args()
-	var answer []Value
-	if c.reentered {
-		args, answer = args[:len(args)-1], args[len(args)-1:]
+	toString := c.m.thread.env.lookUp(nameToString)
+	hasOwnText := func(v Value) bool { return !c.m.metamethod(v, eventToString).IsNil() }
+	if toString.IsNil() {
+		toString = c.builtin("tostring")
 	}
-	size := len(args)
-	for i, v := range args {
-		if handler := c.m.metamethod(v, eventToString); !v.isString() && len(answer) > 0 {
-			if v, answer = answer[0], nil; !v.isText() {
-				return errors.New("'tostring' must return a string to 'print'")
-			}
-		} else if !v.isString() && !handler.IsNil() {
-			c.Spend(len(args) / 8)
-			return c.callBack(args, []Value{handler, v})
+	if toString.IsFunction() && toString.closure() == c.m.library.toString && !slices.ContainsFunc(c.Args(), hasOwnText) {
+		for i, v := range c.Args() {
+			c.Args()[i] = c.m.plainText(v)
 		}
-		args[i] = c.m.plainText(v)
-		size += args[i].length()
+		return c.printLine(c.Args())
 	}
-	line, err := c.m.buffer(size)
-	if err != nil || c.m.Host == nil {
+	return c.delegate(c.m.prelude("print"), c.m.newList(c.Args()).Value(), integer(c.args), toString, c.builtin("print.line"))
+}
+
+var nameToString = intern("tostring")
+
+// printList prints what tostring made of print's arguments.
+func printList(c *Call) error {
+	texts, err := c.Table(1)
+	if err != nil {
 		return err
 	}
-	for i, v := range args {
-		if i > 0 {
-			line = append(line, '\t')
-		}
-		line = append(line, v.text()...)
+	if slices.ContainsFunc(texts.array, func(v Value) bool { return !v.isText() }) {
+		return thrown{c.m.located(2, "'tostring' must return a string to 'print'")}
 	}
-	c.Spend(10)
-	return c.m.Host.Print(c.m.finishText(line).text())
+	return c.printLine(texts.array)
+}
+
+func (c *Call) printLine(texts []Value) error {
+	line, err := c.m.join(texts, "\t", 1)
+	if c.Spend(10); err != nil || c.m.Host == nil {
+		return err
+	}
+	return c.m.Host.Print(line.text())
 }
 
 func baseToNumber(c *Call) error {
@@ -238,8 +243,8 @@ func baseUnpack(c *Call) error {
 	if err != nil || first > last {
 		return err
 	}
-	if last-first >= maxResults {
-		return errors.New("too many results to unpack")
+	if err := c.afford(last-first+1, "too many results to unpack"); err != nil {
+		return err
 	}
 	results := c.spare(last - first + 1)
 	for i := range results {
@@ -279,9 +284,9 @@ func baseSetMetatable(c *Call) error {
 	if err != nil {
 		return err
 	}
-	meta, isTable := c.Arg(2).AsTable()
-	if !isTable && (c.args < 2 || !c.Arg(2).IsNil()) {
-		return c.badArgument(2, "nil or table expected")
+	meta, err := c.tableOrNil(2)
+	if err != nil {
+		return err
 	}
 	if t.meta != nil && !t.meta.lookUp(eventMetatable).IsNil() {
 		return errors.New("cannot change a protected metatable")
@@ -364,6 +369,8 @@ func baseGetEnv(c *Call) error {
 	return c.giveOne(fn.env.Value())
 }
 
+var errFixedEnvironment = errors.New("'setfenv' cannot change environment of given object")
+
 func baseSetEnv(c *Call) error {
 	env, err := c.Table(2)
 	if err != nil {
@@ -381,7 +388,7 @@ func baseSetEnv(c *Call) error {
 		return err
 	}
 	if fn == nil {
-		return errors.New("'setfenv' cannot change environment of given object")
+		return errFixedEnvironment
 	}
 	fn.env = env
 	return c.giveOne(fn.value())
@@ -392,6 +399,7 @@ func baseCollectGarbage(c *Call) error {
 	if err != nil {
 		return err
 	}
+	clear(c.m.thread.stack[c.slot+c.args+1:])
 	switch option {
 	case "count":
 		return c.giveOne(number(float64(c.m.measure()) / 1024))

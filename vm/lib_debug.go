@@ -1,7 +1,67 @@
 package vm
 
+import "strings"
+
 func openDebug(l *Library) {
-	l.registerAll("debug.", map[string]Func{"traceback": debugTraceback, "getinfo": debugGetInfo})
+	l.registerAll("debug.", map[string]Func{
+		"traceback": debugTraceback, "getinfo": debugGetInfo, "getfenv": debugGetEnv, "setfenv": debugSetEnv,
+		"getmetatable": func(c *Call) error { return c.giveOne(tableOrNil(c.m.metatable(c.Arg(1)))) },
+		"setmetatable": debugSetMetatable,
+	})
+}
+
+func debugSetMetatable(c *Call) error {
+	meta, err := c.tableOrNil(2)
+	switch v := c.Arg(1); {
+	case err != nil:
+		return err
+	case v.isTable():
+		v.table().meta = meta
+	case v.isString():
+		return c.badArgument(1, "the metatable of strings can be changed but not replaced")
+	default:
+		c.m.tables[typeMetasTable].setEntry(typeNames[v.kind()], tableOrNil(meta))
+	}
+	return c.giveOne(trueValue)
+}
+
+// environment returns where a coroutine or a Lua function keeps its environment, or nil.
+func (v Value) environment() **Table {
+	switch {
+	case v.isThread():
+		return &v.thread().env
+	case v.IsFunction() && v.closure().proto.native == nil:
+		return &v.closure().env
+	}
+	return nil
+}
+
+func debugGetEnv(c *Call) error {
+	if env := c.Arg(1).environment(); env != nil {
+		return c.giveOne((*env).Value())
+	}
+	return c.giveOne(Nil)
+}
+
+func debugSetEnv(c *Call) error {
+	t, err := c.Table(2)
+	if err != nil {
+		return err
+	}
+	env := c.Arg(1).environment()
+	if env == nil {
+		return errFixedEnvironment
+	}
+	*env = t
+	return c.giveOne(c.Arg(1))
+}
+
+// sourceOf undoes chunkName, but for what that abridged.
+func sourceOf(name string) string {
+	if given, ok := strings.CutPrefix(name, `[string "`); ok {
+		return strings.TrimSuffix(given, `"]`)
+	}
+	return "@" + name
 }
 
 // optionalThread returns the thread to look at, and the number of the next argument.
@@ -58,7 +118,7 @@ func debugGetInfo(c *Call) error {
 	}
 	info := NewTable(0, 8)
 	info.SetField("what", String(what))
-	info.SetField("source", String("@"+source))
+	info.SetField("source", String(sourceOf(source)))
 	info.SetField("short_src", String(source))
 	info.SetField("currentline", integer(line))
 	info.SetField("linedefined", integer(defined))

@@ -113,7 +113,10 @@ func (s *substitution) matched(match *patterns) error {
 	if s.with.isString() {
 		return s.expand(s.with.text())
 	}
-	call := s.captures(1, max(1, s.pattern.Captures()), s.subject)
+	call, err := s.captures(1, max(1, s.pattern.Captures()), s.subject)
+	if err != nil {
+		return err
+	}
 	if call[0] = s.with; s.with.isTable() {
 		t := s.with.table()
 		if value := t.Get(call[1]); !value.IsNil() || t.meta == nil {

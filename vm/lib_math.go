@@ -53,14 +53,42 @@ func binary(fn func(x, y float64) float64) Func {
 	}
 }
 
+// power keeps twice the digits on the way to a whole power. Each of math.Pow's multiplications
+// rounds, which shows in the interest on a loan, and makes 10^40 differ from 1e40.
 func power(x, y float64) float64 {
 	if y == 2 {
 		return x * x
 	}
-	if e := int(y); x == 10 && float64(e) == y && -308 <= e && e <= 308 {
-		return math.Pow10(e)
+	if n := math.Abs(y); n == math.Trunc(n) && n < 1<<20 {
+		result, factor := wide{high: 1}, wide{high: x}
+		for n := int(n); n > 0; n >>= 1 {
+			if n&1 != 0 {
+				result = result.times(factor)
+			}
+			factor = factor.times(factor)
+		}
+		if size := math.Abs(result.high); 1e-290 < size && size <= math.MaxFloat64 {
+			if y < 0 {
+				return result.reciprocal()
+			}
+			return result.high
+		}
 	}
 	return Number(math.Pow(x, y)).float()
+}
+
+// wide is the sum of two numbers.
+type wide struct{ high, low float64 }
+
+func (a wide) times(b wide) wide {
+	product := float64(a.high * b.high)
+	rest := math.FMA(a.high, b.high, -product) + float64(a.high*b.low) + float64(a.low*b.high)
+	return wide{product + rest, rest - (product + rest - product)}
+}
+
+func (a wide) reciprocal() float64 {
+	q := 1 / a.high
+	return q + float64(q*(math.FMA(-q, a.high, 1)-float64(q*a.low)))
 }
 
 func remainder(x, y float64) float64 {
@@ -73,7 +101,7 @@ func remainder(x, y float64) float64 {
 // log10 is exact for powers of ten, which math.Log10 is not.
 func log10(x float64) float64 {
 	log := math.Log10(x)
-	if whole := math.Round(log); math.Abs(whole) <= 308 && math.Pow10(int(whole)) == x {
+	if whole := math.Round(log); math.Abs(whole) <= 308 && power(10, whole) == x {
 		return whole
 	}
 	return log

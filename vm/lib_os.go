@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strings"
@@ -9,10 +10,17 @@ import (
 
 func openOS(l *Library) {
 	l.registerAll("os.", map[string]Func{
-		"time": osTime, "date": osDate,
+		"time": osTime, "date": osDate, "setlocale": osSetLocale,
 		"clock":    func(c *Call) error { return c.giveOne(number(c.m.clock().Seconds())) },
 		"difftime": binary(func(x, y float64) float64 { return x - y }),
 	})
+}
+
+func osSetLocale(c *Call) error {
+	if name, err := c.stringOr(1, ""); err != nil || name != "" && name != "C" && name != "POSIX" {
+		return cmp.Or(err, c.giveOne(Nil))
+	}
+	return c.giveOne(String("C"))
 }
 
 func osTime(c *Call) error {
@@ -26,6 +34,7 @@ func osTime(c *Call) error {
 	}
 	parts := [...]int{3: 12, 5: 0}
 	for i, name := range [...]string{"day", "month", "year", "hour", "min", "sec"} {
+		c.m.payForText(t.Field(name))
 		if n, ok := t.Field(name).toNumber(); ok && math.Abs(n) <= math.MaxInt32 {
 			parts[i] = int(n)
 		} else if ok {

@@ -23,11 +23,11 @@ const loadingName = "require.loading"
 
 // chunkName abridges a name as Lua does in its messages.
 func chunkName(name string) string {
-	const longest = 43
+	const longestName, longestSource = 59, 43
 	if strings.HasPrefix(name, "=") || strings.HasPrefix(name, "@") {
-		return name[1:min(len(name), 60)]
+		return strings.Clone(name[1:min(len(name), 1+longestName)])
 	}
-	line := name[:min(len(name), longest)]
+	line := name[:min(len(name), longestSource)]
 	if end := strings.IndexAny(line, "\r\n"); end >= 0 {
 		line = line[:end]
 	}
@@ -38,8 +38,12 @@ func chunkName(name string) string {
 }
 
 func (c *Call) compile(name, source string, console bool) (Value, error) {
-	const fuelPerByte = 20
-	c.Spend(min(len(source), c.m.limits.SourceSize) * fuelPerByte)
+	const fuelPerByte, treePerByte = 20, 30
+	size := min(len(source), c.m.limits.SourceSize)
+	if err := c.m.reserve(size * treePerByte); err != nil {
+		return Nil, err
+	}
+	c.Spend(size * fuelPerByte)
 	code, err := compileCode(name, source, c.m.limits, console)
 	if err != nil {
 		return Nil, err

@@ -59,21 +59,29 @@ func (c *Call) resumed(i int) Value {
 	return Nil
 }
 
-func (m *Machine) captured(n int, subject string) Value {
-	text, place := m.patterns.Capture(n)
-	if place > 0 {
-		return integer(place)
-	}
-	return m.excerpt(text, subject)
-}
-
 // captures puts count captures of the match in spare slots, after some that it leaves empty.
-func (c *Call) captures(skip, count int, subject string) []Value {
+func (c *Call) captures(skip, count int, subject string) ([]Value, error) {
 	results := c.spare(skip + count)
 	for n := range count {
-		results[skip+n] = c.m.captured(n, subject)
+		text, place := c.m.patterns.Capture(n)
+		if place > 0 {
+			results[skip+n] = integer(place)
+		} else if err := c.m.reserve(len(text)); err != nil {
+			return nil, err
+		} else {
+			results[skip+n] = excerpt(text, subject)
+		}
 	}
-	return results
+	return results, nil
+}
+
+// giveCaptures returns the captures, or the whole match if there are none.
+func (c *Call) giveCaptures(p *pattern.Pattern, subject string) error {
+	results, err := c.captures(0, max(1, p.Captures()), subject)
+	if err != nil {
+		return err
+	}
+	return c.give(results...)
 }
 
 func (c *Call) subjectAndPattern() (subject, source string, err error) {
@@ -117,9 +125,12 @@ func (c *Call) findOrMatch(find bool) error {
 	case outcome == pattern.Failed:
 		return c.giveOne(Nil)
 	case !find:
-		return c.give(c.captures(0, max(1, p.Captures()), subject)...)
+		return c.giveCaptures(p, subject)
 	}
-	results := c.captures(2, p.Captures(), subject)
+	results, err := c.captures(2, p.Captures(), subject)
+	if err != nil {
+		return err
+	}
 	results[0], results[1] = integer(c.m.patterns.Start+1), integer(c.m.patterns.End)
 	return c.give(results...)
 }
@@ -157,7 +168,7 @@ func gmatchNext(c *Call) error {
 		return c.pause(c.m.progress())
 	}
 	c.SetUpvalue(gmatchFrom, integer(c.m.patterns.resumption()))
-	return c.give(c.captures(0, max(1, p.Captures()), subject)...)
+	return c.giveCaptures(p, subject)
 }
 
 // resumption is where the next search begins: an empty match must not be found twice.

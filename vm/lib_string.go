@@ -1,7 +1,6 @@
 package vm
 
 import (
-	"errors"
 	"slices"
 	"strings"
 )
@@ -33,12 +32,6 @@ func between(s string, first, last int) string {
 	return s[first-1 : last]
 }
 
-func (m *Machine) excerpt(part, whole string) Value {
-	m.room -= len(part)
-	m.fuel -= len(part) / bytesPerFuel
-	return excerpt(part, whole)
-}
-
 func stringLen(c *Call) error {
 	s, err := c.String(1)
 	if err != nil {
@@ -60,7 +53,11 @@ func stringSub(c *Call) error {
 	if err != nil {
 		return err
 	}
-	return c.giveOne(c.m.excerpt(between(s, first, last), s))
+	part := between(s, first, last)
+	if err := c.m.reserve(len(part)); err != nil {
+		return err
+	}
+	return c.giveOne(excerpt(part, s))
 }
 
 func stringByte(c *Call) error {
@@ -78,8 +75,8 @@ func stringByte(c *Call) error {
 	}
 	if s = between(s, first, last); len(s) == 1 {
 		return c.giveOne(integer(int(s[0])))
-	} else if len(s) > maxResults {
-		return errors.New("string slice too long")
+	} else if err := c.afford(len(s), "string slice too long"); err != nil {
+		return err
 	}
 	results := c.spare(len(s))
 	for i := range results {

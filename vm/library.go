@@ -17,6 +17,7 @@ type Library struct {
 	functions map[string]*proto
 	tables    []libraryTable
 	modules   map[string]module
+	toString  *closure
 }
 
 type libraryTable struct {
@@ -37,12 +38,13 @@ const (
 	stringMetaTable
 	loadedTable
 	preloadTable
+	typeMetasTable // by the name of a type, what debug.setmetatable gave it
 )
 
 // NewLibrary returns Lua's standard library, without files and with json.
 func NewLibrary() *Library {
 	l := &Library{functions: map[string]*proto{}, modules: map[string]module{}}
-	for _, name := range []string{"_G", "string metatable", "package.loaded", "package.preload"} {
+	for _, name := range []string{"_G", "string metatable", "package.loaded", "package.preload", "type metatables"} {
 		l.addTable(name)
 	}
 	l.set(globalsTable, "_G", l.tables[globalsTable].model.Value())
@@ -51,6 +53,9 @@ func NewLibrary() *Library {
 		openBase, openPackage, openString, openTable, openMath, openCoroutine, openOS, openDebug, openJSON,
 	} {
 		open(l)
+	}
+	for _, name := range []string{"_G", "package", "string", "table", "math", "coroutine", "os", "debug"} {
+		l.set(loadedTable, name, l.tables[l.table(name)].model.Value())
 	}
 	return l
 }

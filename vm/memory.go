@@ -32,14 +32,14 @@ func (m *Machine) checkMemory(more int) error {
 		}
 		// A table grows first and is charged after, so catching the error must not be a way to go on.
 		if live > 2*limit {
-			return fatal{m.outOfMemory()}
+			return fatal{outOfMemory(limit)}
 		}
 	}
-	return m.outOfMemory()
+	return outOfMemory(limit)
 }
 
-func (m *Machine) outOfMemory() error {
-	return fmt.Errorf("not enough memory; limits.agent_memory is %s", sizeText(m.limits.Memory))
+func outOfMemory(limit int) error {
+	return fmt.Errorf("not enough memory; limits.agent_memory is %s", sizeText(limit))
 }
 
 // smallText is built in the machine's scratch space and then copied, so it is allocated exactly.

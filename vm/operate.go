@@ -13,7 +13,7 @@ var (
 	eventIndex, eventNewIndex = intern("__index"), intern("__newindex")
 	eventCall, eventConcat    = intern("__call"), intern("__concat")
 	eventEq, eventLt, eventLe = intern("__eq"), intern("__lt"), intern("__le")
-	eventNegate               = intern("__unm")
+	eventNegate, eventLength  = intern("__unm"), intern("__len")
 	eventToString, eventMode  = intern("__tostring"), intern("__mode")
 	eventMetatable            = intern("__metatable")
 
@@ -111,6 +111,9 @@ func (m *Machine) operate(in *instruction) error {
 	case bc.Negate:
 		return m.arithmetic(op, r.at(in.b), r.at(in.b), slot)
 	case bc.Length:
+		if handler := m.metamethod(*r.at(in.b), eventLength); !handler.IsNil() {
+			return m.callValues(slot, 1, handler, *r.at(in.b))
+		}
 		return m.operandError("get length of", r.at(in.b))
 	case bc.Concat:
 		return m.concat(th.valuesFrom(int(f.base)+in.b.register(), int(in.want)), slot)
@@ -179,6 +182,7 @@ func (m *Machine) capture(r registers, function int, to *Value) {
 
 func (m *Machine) prepareFor(in *instruction, a *Value) error {
 	for i, name := range [...]string{"initial value", "limit", "step"} {
+		m.payForText(*a.after(i))
 		n, ok := a.after(i).toNumber()
 		if !ok {
 			return fmt.Errorf("'for' %s must be a number", name)
@@ -231,7 +235,8 @@ func (m *Machine) metatable(v Value) *Table {
 	if v.isString() {
 		return m.stringMeta
 	}
-	return nil
+	meta, _ := m.tables[typeMetasTable].lookUp(typeNames[v.kind()]).AsTable()
+	return meta
 }
 
 func (m *Machine) metamethod(v, event Value) Value {

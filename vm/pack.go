@@ -14,15 +14,21 @@ const (
 
 var errPlainDepth = fmt.Errorf("a table holds itself, or tables nest more than %d deep", maxPlainDepth)
 
-var packers = sync.Pool{New: func() any { return new(tokenWriter) }}
+type packer struct {
+	tokenWriter
+	skipped int // empty places count as bytes, since a table may be met any number of times
+}
+
+var packers = sync.Pool{New: func() any { return new(packer) }}
 
 // keptBuffer is the largest buffer that is worth pooling.
 const keptBuffer = 1 << 20
 
 // Pack writes plain data as a run of msgpack values.
 func Pack(values ...Value) ([]byte, error) {
-	w := packers.Get().(*tokenWriter)
+	w := packers.Get().(*packer)
 	w.reset()
+	w.skipped = 0
 	for _, v := range values {
 		if err := w.pack(v, 0); err != nil {
 			return nil, err
@@ -35,9 +41,9 @@ func Pack(values ...Value) ([]byte, error) {
 	return bytes.Clone(w.buffer.Bytes()), nil
 }
 
-func (w *tokenWriter) pack(v Value, depth int) error {
+func (w *packer) pack(v Value, depth int) error {
 	switch {
-	case w.buffer.Len() > maxPlainSize:
+	case w.buffer.Len()+w.skipped > maxPlainSize || v.isString() && v.length() > maxPlainSize:
 		return fmt.Errorf("it takes more than %s", sizeText(maxPlainSize))
 	case !v.isObject():
 		w.scalar(v)
@@ -48,7 +54,8 @@ func (w *tokenWriter) pack(v Value, depth int) error {
 		return errPlainDepth
 	}
 	t := v.table()
-	if t.isList() {
+	keys, holes := t.count()
+	if w.skipped += holes; keys == 0 {
 		w.list(t.Len())
 		for _, item := range t.array {
 			if err := w.pack(item, depth+1); err != nil {
@@ -57,11 +64,7 @@ func (w *tokenWriter) pack(v Value, depth int) error {
 		}
 		return nil
 	}
-	count := 0
-	for range t.All() {
-		count++
-	}
-	w.pairs(count)
+	w.pairs(len(t.array) + len(t.entries) - holes)
 	for key, value := range t.All() {
 		if err := w.pack(key, depth+1); err != nil {
 			return err
@@ -73,13 +76,19 @@ func (w *tokenWriter) pack(v Value, depth int) error {
 	return nil
 }
 
-func (t *Table) isList() bool {
+// count returns the keys outside the array, and the empty places that a traversal passes over.
+func (t *Table) count() (keys, holes int) {
 	for i := range t.entries {
 		if !t.entries[i].value.IsNil() {
-			return false
+			keys++
 		}
 	}
-	return true
+	for i := 0; keys > 0 && i < len(t.array); i++ {
+		if t.array[i].IsNil() {
+			holes++
+		}
+	}
+	return keys, holes + len(t.entries) - keys
 }
 
 // Unpack reads what Pack wrote, from anywhere.

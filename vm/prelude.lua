@@ -10,6 +10,11 @@ end
 
 function index(object, key) return object[key] end
 
+function print(values, count, tostring, printList)
+  for i = 1, count do values[i] = tostring(values[i]) or false end
+  printList(values)
+end
+
 function less(a, b) return a < b end
 
 -- Quicksort on the median of three. It takes the steps that Lua 5.1 takes, so equal items end

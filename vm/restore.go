@@ -67,7 +67,7 @@ func (d *decoder) recycle() {
 // charge reports whether size more bytes may be allocated. The slack is that of checkMemory.
 func (d *decoder) charge(size int) bool {
 	if d.size += size; d.size > 2*d.m.limits.Memory {
-		d.fail(d.m.outOfMemory())
+		d.fail(outOfMemory(d.m.limits.Memory))
 	}
 	return d.err == nil
 }

@@ -296,7 +296,9 @@ func (e *encoder) tableShell(t *Table) {
 			e.int(number)
 			return
 		}
-		e.models[sum] = int(t.mark)
+		if len(t.entries) <= 2*kept+fewEntries { // or each comparison would pass over its deleted entries
+			e.models[sum] = int(t.mark)
+		}
 	}
 	e.shell(shellTable, 2)
 	e.int(len(t.array))

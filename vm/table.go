@@ -22,7 +22,7 @@ type Table struct {
 	parentSlot uint8 // where __index was last found
 	shared     bool  // the entries are the library's, until the first write
 	inLibrary  bool  // it is one of the library's, and travels by name
-	numberKeys bool  // the entries may have some
+	numberKeys bool  // the entries may have some that the array could reach
 }
 
 type entry struct{ key, value Value }
@@ -338,7 +338,7 @@ func (t *Table) insert(key, value Value) {
 	}
 	t.entries = append(t.entries, entry{key, value})
 	t.filter |= key.filterBit()
-	t.numberKeys = t.numberKeys || key.isNumber()
+	t.numberKeys = t.numberKeys || key.float() >= 1
 }
 
 // rebuild drops deleted entries and leaves room for as many again as remain.
@@ -360,7 +360,7 @@ func (t *Table) rebuild() {
 		}
 		t.entries = append(t.entries, e)
 		t.filter |= e.key.filterBit()
-		t.numberKeys = t.numberKeys || e.key.isNumber()
+		t.numberKeys = t.numberKeys || e.key.float() >= 1
 	}
 	if t.index = nil; cap(t.entries) > fewEntries {
 		t.reindex()

@@ -69,7 +69,7 @@ const (
 var continuation = [2]instruction{1: {op: opContinue}}
 
 func (m *Machine) newThread(bottom role, env *Table, fn Value) *thread {
-	th := &thread{stack: make([]Value, 16), frames: make([]frame, 1, 4), env: env}
+	th := &thread{stack: make([]Value, 12), frames: make([]frame, 1, 4), env: env}
 	th.frames[0] = frame{&continuation[0], place{base: 1, role: bottom}}
 	th.stack[1] = fn
 	m.room -= th.footprint()

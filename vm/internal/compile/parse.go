@@ -27,6 +27,9 @@ func (e *Error) Error() string { return fmt.Sprintf("%s:%d: %s", e.Name, e.Line,
 const chainFactor = 50
 
 func parseSource(name, source string, nesting int) ([]ast.Stmt, error) {
+	if strings.HasPrefix(source, "\xff\xfe") || strings.HasPrefix(source, "\xfe\xff") {
+		return nil, &Error{Name: name, Line: 1, Message: "this is UTF-16; save it as UTF-8"}
+	}
 	s := screen{name: name, text: []byte(strings.TrimPrefix(source, "\ufeff")), nesting: nesting}
 	if err := s.run(); err != nil {
 		return nil, err
@@ -41,7 +44,20 @@ func parseSource(name, source string, nesting int) ([]ast.Stmt, error) {
 	if fault.Pos.Line == parse.EOF {
 		return nil, s.unfinished(message)
 	}
-	return nil, &Error{Name: name, Line: fault.Pos.Line, Message: fmt.Sprintf("%s near '%.80s'", message, fault.Token)}
+	return nil, &Error{Name: name, Line: fault.Pos.Line, Message: fmt.Sprintf("%s near '%.80s'", message, s.asWritten(fault))}
+}
+
+// asWritten gives a string back the quotes that the parser took off.
+func (s *screen) asWritten(fault *parse.Error) string {
+	if lines := bytes.SplitN(s.text, []byte("\n"), fault.Pos.Line+1); len(lines) >= fault.Pos.Line && fault.Pos.Line > 0 {
+		line := lines[fault.Pos.Line-1]
+		for _, quoted := range []string{"'%s'", `"%s"`, "[[%s]]"} {
+			if quoted = fmt.Sprintf(quoted, fault.Token); bytes.HasSuffix(line[:min(len(line), fault.Pos.Column)], []byte(quoted)) {
+				return quoted
+			}
+		}
+	}
+	return fault.Token
 }
 
 // A screen goes over the source before the parser does. It bounds nesting, which the parser

@@ -1,0 +1,11 @@
+//go:build !wide
+
+package vm_test
+
+const (
+	randomPrograms = 40
+	mutations      = 2000
+	smallAgent     = 700 // bytes of snapshot, up to which an agent moves at every chance
+)
+
+var suiteFuel = []int{1_000_000}

@@ -1,0 +1,5 @@
+print(pcall(function()
+  local a = pause(1)
+  print(pcall(function() error({ pause(a + 1) }) end) == false)
+  return a, select(2, pcall(error, pause("thrown"), 0))
+end))
