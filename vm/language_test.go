@@ -3,6 +3,8 @@ package vm_test
 import (
 	"flag"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -61,8 +63,10 @@ func TestRandomPrograms(t *testing.T) {
 			t.Run(fmt.Sprint(program, "/", seed), func(t *testing.T) {
 				t.Parallel()
 				source := luagen.Program(seed, dialect)
-				if prints(t, source, reference(t, program, source)); t.Failed() && testing.Verbose() {
-					t.Log(source)
+				if prints(t, source, reference(t, program, source)); t.Failed() {
+					path := filepath.Join(t.ArtifactDir(), "test.lua")
+					must(t, os.WriteFile(path, []byte(source), 0o644))
+					t.Log("run with -artifacts to keep the program, in", path)
 				}
 			})
 		}

@@ -113,7 +113,11 @@ func (s *substitution) matched(match *patterns) error {
 	if s.with.isString() {
 		return s.expand(s.with.text())
 	}
-	call, err := s.captures(1, max(1, s.pattern.Captures()), s.subject)
+	count := 1
+	if s.with.IsFunction() {
+		count = max(1, s.pattern.Captures())
+	}
+	call, err := s.captures(1, count, s.subject)
 	if err != nil {
 		return err
 	}
@@ -161,6 +165,8 @@ func (s *substitution) expand(template string) (err error) {
 			var place int
 			if text, place = s.m.patterns.Capture(n); place > 0 {
 				text = integer(place).String()
+			} else if place == pattern.Unfinished {
+				return errUnfinished
 			}
 		} else if 0 <= n && n < 9 {
 			return errors.New("invalid capture index")

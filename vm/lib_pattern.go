@@ -1,6 +1,7 @@
 package vm
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/sojourn-agents/sojourn/vm/internal/pattern"
@@ -59,6 +60,8 @@ func (c *Call) resumed(i int) Value {
 	return Nil
 }
 
+var errUnfinished = errors.New("unfinished capture")
+
 // captures puts count captures of the match in spare slots, after some that it leaves empty.
 func (c *Call) captures(skip, count int, subject string) ([]Value, error) {
 	results := c.spare(skip + count)
@@ -66,6 +69,8 @@ func (c *Call) captures(skip, count int, subject string) ([]Value, error) {
 		text, place := c.m.patterns.Capture(n)
 		if place > 0 {
 			results[skip+n] = integer(place)
+		} else if place == pattern.Unfinished {
+			return nil, errUnfinished
 		} else if err := c.m.reserve(len(text)); err != nil {
 			return nil, err
 		} else {

@@ -39,6 +39,9 @@ func (m *Matcher) Reset(p *Pattern, subject string, from int) {
 	m.Start, m.End, m.item, m.choices = from, from, 0, m.choices[:0]
 }
 
+// Unfinished is the place of a capture that lacks its closing bracket.
+const Unfinished = -1
+
 // Capture returns capture n, from 0. For a position capture, place is that position, from 1.
 // The whole match stands in for the first capture of a pattern that has none.
 func (m *Matcher) Capture(n int) (text string, place int) {
@@ -48,6 +51,9 @@ func (m *Matcher) Capture(n int) (text string, place int) {
 	c := m.captures[n]
 	if m.pattern.isPlace&(1<<n) != 0 {
 		return "", c.start + 1
+	}
+	if m.pattern.unfinished&(1<<n) != 0 {
+		return "", Unfinished
 	}
 	// Only a forged Progress can put the ends out of order or out of range.
 	end := min(c.end, len(m.subject))

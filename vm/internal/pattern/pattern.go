@@ -40,12 +40,13 @@ type set [256]bool
 
 // Pattern is a compiled pattern, safe to share.
 type Pattern struct {
-	Source   string
-	Anchored bool
-	items    []item
-	captures int
-	isPlace  uint32 // a bit for each position capture
-	first    *item  // what any match must begin with, if that is known
+	Source     string
+	Anchored   bool
+	items      []item
+	captures   int
+	isPlace    uint32 // a bit for each position capture
+	unfinished uint32 // and for each that lacks its bracket, which matters only if it is used
+	first      *item  // what any match must begin with, if that is known
 }
 
 // Captures is the number of captures.
@@ -64,8 +65,8 @@ func Compile(source string, anchors bool) *Pattern {
 	for c.rest != "" && err == nil {
 		err = c.item()
 	}
-	if err == nil && len(c.unclosed) > 0 {
-		err = errors.New("unfinished capture")
+	for _, n := range c.unclosed {
+		c.unfinished |= 1 << n
 	}
 	if err != nil {
 		c.items = append(c.items, item{kind: malformed, text: err.Error()})
