@@ -65,6 +65,9 @@ func TestOrdersReachAnEndlessLoop(t *testing.T) {
 	if main := seen.Stack[len(seen.Stack)-1]; main.Locals[0] != (vm.Local{Name: "answer", Value: "42"}) {
 		t.Errorf("the stack is %+v", seen.Stack)
 	}
+	if seen.Hops != 1 {
+		t.Errorf("one hop was counted as %d", seen.Hops)
+	}
 	must(t, hq.Resume(ctx, id, "", vm.Nil))
 	failsWith(t, hq.Resume(ctx, id, "", vm.Nil), "not suspended")
 	must(t, hq.Move(ctx, id, "b"))

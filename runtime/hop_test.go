@@ -71,6 +71,17 @@ func TestADetachedAgentOutlivesItsLauncher(t *testing.T) {
 	equal(t, result(t, f, "laptop", id), "4\n\"hq\"")
 }
 
+func TestADetachedAgentDoesNotTakeItsHomeForItsLauncher(t *testing.T) {
+	f := fleet(t)
+	id, err := f.Add("laptop", fleettest.DialOut()).Launch(patient(t), runtime.Launch{Detach: true, Script: runtime.Script{Source: `
+		local _, why = pcall(store.put, "k", 1)
+		agent.go(agent.launcher())
+		store.put("k", 1)
+		return why:match("moved from %w+ to %w+"), host.name()`}})
+	must(t, err)
+	equal(t, result(t, f, "laptop", id), `"moved from laptop to hq"`+"\n"+`"laptop"`)
+}
+
 func TestModulesTravel(t *testing.T) {
 	f := fleet(t, "a")
 	script, err := runtime.ReadScript("testdata/modules/main.lua")

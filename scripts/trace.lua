@@ -2,6 +2,7 @@
 --   hostd run trace.lua SN-1001
 local serial = assert(..., "which serial number?")
 
+agent.go(agent.launcher()) -- detached from a dial-out host, it starts at a listening one
 local route, since = { host.name() }, ""
 while true do
   local transfer = db.query([[

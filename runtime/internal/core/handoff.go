@@ -245,6 +245,7 @@ func (h *Host) arrive(from string, in *arrival) *refusal {
 	h.stats.HopsIn++
 	r.Rights = r.Rights.via(from, h.isAdmin(from))
 	r.Hop++
+	r.Arrivals++
 	r.Itinerary = append(r.Itinerary[max(0, len(r.Itinerary)-itineraryLength+1):], h.Name)
 	r.Since, r.Alerted, r.Wrote = h.now(), 0, false
 	r.Wait.shift(r.Since - in.SentAt)
@@ -274,9 +275,7 @@ func (h *Host) arrived(r *record, from string) {
 		r.Wait, r.Displaced = answered(vm.Bool(true)), ""
 		return
 	}
-	if !r.Errand.Launch {
-		r.displace(r.believedHost(from), h.Name)
-	}
+	r.displace(r.believedHost(from), h.Name)
 	h.confirm(r.Errand.Receipt, "")
 	r.Errand = nil
 }

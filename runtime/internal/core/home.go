@@ -160,7 +160,9 @@ func (h *Host) cameHome(a *agent) {
 	}
 	// The agent is not ready to advance until its admission is complete.
 	a.blocked = true
-	h.onSighting(h.Name, &sighting{ID: a.ID, Origin: a.Origin, At: h.here(), Hop: a.Hop, Itinerary: a.Itinerary, Orders: a.Orders})
+	h.onSighting(h.Name, &sighting{
+		ID: a.ID, Origin: a.Origin, At: h.here(), Hop: a.Hop, Arrivals: a.Arrivals, Itinerary: a.Itinerary, Orders: a.Orders,
+	})
 	a.blocked = false
 }
 

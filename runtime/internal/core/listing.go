@@ -16,17 +16,15 @@ type Listing struct {
 	State, Why      string
 	Since           int64
 	Hops            uint64
+	Recency         uint64 // orders listings of one agent
 	Itinerary       []string
 	Hearsay         bool // this is the home's last sighting, and not the word of Host
 }
 
-// hopsOf drops what resuming a suspect copy adds.
-func hopsOf(hop uint64) uint64 { return hop % beyondAnyTwin }
-
 func (h *Host) listing(r *record, s status) Listing {
 	return Listing{
 		ID: r.ID, Label: r.Origin.Label, Launcher: r.Origin.Launcher, Host: h.Name,
-		State: s.State, Why: s.Why, Since: r.Since, Hops: hopsOf(r.Hop), Itinerary: r.Itinerary,
+		State: s.State, Why: s.Why, Since: r.Since, Hops: r.Arrivals, Recency: r.Hop, Itinerary: r.Itinerary,
 	}
 }
 
@@ -39,7 +37,7 @@ func (h *Host) hearsay(l *ledger) Listing {
 	}
 	return Listing{
 		ID: seen.ID, Label: seen.Origin.Label, Launcher: seen.Origin.Launcher, Host: seen.At.Host,
-		State: seen.Status.State, Why: seen.Status.Why, Since: seen.Since, Hops: hopsOf(seen.Hop),
+		State: seen.Status.State, Why: seen.Status.Why, Since: seen.Since, Hops: seen.Arrivals, Recency: seen.Hop,
 		Itinerary: seen.Itinerary, Hearsay: true,
 	}
 }
@@ -88,9 +86,9 @@ func (h *Host) Locate(id ID) (news []Listing) {
 func MergeListings(list []Listing) []Listing {
 	rank := func(l Listing) uint64 {
 		if l.Hearsay {
-			return 2 * l.Hops
+			return 2 * l.Recency
 		}
-		return 2*l.Hops + 1
+		return 2*l.Recency + 1
 	}
 	slices.SortFunc(list, func(a, b Listing) int {
 		return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(rank(b), rank(a)))

@@ -56,6 +56,7 @@ type sighting struct {
 	Origin    origin
 	At        place
 	Hop       uint64
+	Arrivals  uint64
 	Itinerary []string
 	Status    status
 	Since     int64

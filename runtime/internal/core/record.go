@@ -42,6 +42,7 @@ type record struct {
 	Rights rights
 
 	Hop        uint64 // grows with each arrival or refusal, and so orders sightings
+	Arrivals   uint64 // the hops that people count
 	SightedHop uint64 // the last hop at which home was told unasked
 	Itinerary  []string
 	Step       uint64

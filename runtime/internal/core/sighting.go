@@ -97,7 +97,7 @@ func (h *Host) sendSighting(r *record, s status) {
 		return
 	}
 	h.send(r.ID.Home(), &message{Sighting: &sighting{
-		ID: r.ID, Origin: r.Origin, At: h.here(), Hop: r.Hop, Itinerary: r.Itinerary,
+		ID: r.ID, Origin: r.Origin, At: h.here(), Hop: r.Hop, Arrivals: r.Arrivals, Itinerary: r.Itinerary,
 		Status: s, Since: r.Since, Orders: r.Orders, Suspect: r.Hold.suspect(),
 	}})
 }
