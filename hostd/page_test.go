@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
 	"github.com/sojourn-agents/sojourn/transport"
 )
@@ -19,16 +21,27 @@ const markup = `<img src=x onerror=alert(1)>`
 func addCrowd(t *testing.T, hq *hostdtest.Host, tag string, n int, config transport.Config) []*transport.Node {
 	token, root := strings.TrimSpace(hq.Run("invite", "--uses", fmt.Sprint(n), "--tag", tag)), t.TempDir()
 	nodes := make([]*transport.Node, n)
-	for i := range nodes {
+	forEach(t, n, func(i int) error {
 		name := fmt.Sprint(tag, "-", i+1)
 		joined, err := transport.Join(t.Context(), filepath.Join(root, name), name, token, config, time.Minute)
-		check(t, err)
-		nodes[i], err = transport.Open(filepath.Join(root, name), joined, nil)
-		check(t, err)
-		t.Cleanup(func() { _ = nodes[i].Close() })
-		nodes[i].Start()
-	}
+		if err == nil {
+			nodes[i], err = transport.Open(filepath.Join(root, name), joined, nil)
+		}
+		return err
+	})
+	t.Cleanup(func() { forEach(t, n, func(i int) error { return nodes[i].Close() }) })
+	forEach(t, n, func(i int) error { nodes[i].Start(); return nil })
 	return nodes
+}
+
+func forEach(t *testing.T, n int, do func(i int) error) {
+	t.Helper()
+	var group errgroup.Group
+	group.SetLimit(32)
+	for i := range n {
+		group.Go(func() error { return do(i) })
+	}
+	check(t, group.Wait())
 }
 
 func TestThePageAt200Hosts(t *testing.T) {
@@ -67,9 +80,7 @@ func TestThePageAt200Hosts(t *testing.T) {
 
 	depots := addCrowd(t, hq, "depot", 29, transport.Config{Listen: "127.0.0.1:0"})
 	shops := addCrowd(t, hq, "shop", 167, transport.Config{})
-	for i, shop := range shops {
-		check(t, shop.Attach(t.Context(), depots[3+i%26].Self().Name))
-	}
+	forEach(t, len(shops), func(i int) error { return shops[i].Attach(t.Context(), depots[3+i%26].Self().Name) })
 	for _, node := range append(depots[:3:3], shops[:6]...) {
 		check(t, node.Close())
 	}

@@ -218,6 +218,12 @@ func TestTheOneWayCarrier(t *testing.T) {
 	f.heard("ship", total)
 	f.heard("ship", noise)
 
+	before := f.stats("ship")
+	fleettest.Eventually(t, "ten more cycles are heard", func() bool { return f.stats("ship").PacketsHeard > before.PacketsHeard+400 })
+	if now := f.stats("ship"); now.ResultsStored != before.ResultsStored || now.PacketsRead-before.PacketsRead > 100 {
+		t.Errorf("with nothing new, the listener went from %+v to %+v", before, now)
+	}
+
 	p.cut.Store(true)
 	f.Stop("ship")
 	f.Start("ship")

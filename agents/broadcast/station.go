@@ -196,7 +196,7 @@ func (s *station) refresh(c *cycle, step *runtime.Step, call *vm.Call) error {
 	c.items[id] = item{q, result, digest}
 	idle := 0
 	if s.carrier != nil {
-		idle = s.carrier.idle(air.Key(q.Key))
+		idle = s.carrier.idle(q.Key)
 	}
 	return call.Return(vm.Number(float64(air.Packets(len(result.Data)))), vm.Number(float64(idle)))
 }
@@ -272,7 +272,7 @@ func (c *cycle) onAir(call *vm.Call) (items []air.Item, order []uint8, err error
 		return nil, nil, err
 	}
 	for _, item := range chosen {
-		items = append(items, air.Item{Key: air.Key(item.Key), Data: item.Data, Confirmed: item.Confirmed})
+		items = append(items, air.Item{Key: item.Key, Data: item.Data, Confirmed: item.Confirmed})
 	}
 	turns, err := call.Table(2)
 	if err != nil {

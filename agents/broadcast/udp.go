@@ -128,7 +128,7 @@ func (c *carrier) queue(next *air.Cycle) {
 }
 
 // idle returns how long an item will have been off the air when the current cycle ends.
-func (c *carrier) idle(key air.Key) int {
+func (c *carrier) idle(key cache.Key) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.current == nil {
@@ -320,11 +320,11 @@ func (r *receiver) trusted() []transport.Member {
 }
 
 // Renew is air.Store's.
-func (r *receiver) Renew(key air.Key, digest air.Digest, confirmed time.Time) bool {
-	return r.cache.Renew(cache.Key(key), cache.Key(digest), confirmed)
+func (r *receiver) Renew(key, digest cache.Key, confirmed time.Time) bool {
+	return r.cache.Renew(key, digest, confirmed)
 }
 
 // Put is air.Store's.
 func (r *receiver) Put(item air.Item) {
-	r.store(cache.Key(item.Key), "", item.Data, item.Confirmed)
+	r.store(item.Key, "", item.Data, item.Confirmed)
 }

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 )
 
 var (
@@ -31,13 +33,13 @@ func tuner(s Store, newest uint64) *Tuner {
 	return NewTuner(NewSeal(secret, station), verify, s, newest)
 }
 
-type shelf map[Key]Item
+type shelf map[cache.Key]Item
 
 func (s shelf) Put(item Item) { s[item.Key] = item }
 
-func (s shelf) Renew(key Key, digest Digest, confirmed time.Time) bool {
+func (s shelf) Renew(key cache.Key, digest cache.Key, confirmed time.Time) bool {
 	item, held := s[key]
-	if held = held && DigestOf(item.Data) == digest; held {
+	if held = held && cache.KeyOf(item.Data) == digest; held {
 		s[key] = Item{key, item.Data, confirmed}
 	}
 	return held
@@ -56,7 +58,7 @@ func randomItems(seed byte, sizes ...int) []Item {
 	for i, size := range sizes {
 		data := make([]byte, size)
 		_, _ = random.Read(data)
-		items = append(items, Item{Key{byte(i)}, data, noon.Add(-time.Minute)})
+		items = append(items, Item{cache.Key{byte(i)}, data, noon.Add(-time.Minute)})
 	}
 	return items
 }
@@ -194,7 +196,7 @@ func TestAnAgeIsNeverUnderstated(t *testing.T) {
 	} {
 		store, now := shelf{}, noon.Add(offset)
 		listen(tuner(store, 0), packets(transmitter(signer, secret), flat(t, items)), now)
-		if age := now.Sub(store[Key{}].Confirmed); age != want {
+		if age := now.Sub(store[cache.Key{}].Confirmed); age != want {
 			t.Errorf("heard %v after it was sent: age %v, want %v", offset, age, want)
 		}
 	}
@@ -214,7 +216,7 @@ func TestBadOrdersAreRefused(t *testing.T) {
 
 func TestGoldenPackets(t *testing.T) {
 	const path = "testdata/cycle.v1"
-	items := []Item{{Key{7}, []byte("an answer"), noon.Add(-time.Second)}}
+	items := []Item{{cache.Key{7}, []byte("an answer"), noon.Add(-time.Second)}}
 	if *update {
 		if err := os.WriteFile(path, bytes.Join(packets(transmitter(signer, secret), flat(t, items)), []byte("\n--\n")), 0o644); err != nil {
 			t.Fatal(err)
@@ -241,7 +243,7 @@ func FuzzTuner(f *testing.F) {
 		tu := NewTuner(seal, func(_, _ []byte) bool { return true }, shelf{}, 0)
 		_ = tu.Read(data, noon)
 		for number := uint64(100); number < 104; number++ {
-			h := heading{0, position, length, 1, isIndex, DigestOf(data), uint32(len(data)), part}
+			h := heading{0, position, length, 1, isIndex, cache.KeyOf(data), uint32(len(data)), part}
 			_ = tu.Read(seal.close(number, h, data, sign), noon)
 			isIndex = !isIndex
 			for ahead := range uint64(8) {

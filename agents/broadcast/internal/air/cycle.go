@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
@@ -14,12 +15,9 @@ const MaxItems = 128
 // IndexTurn stands for the index in an order, where items count from 1.
 const IndexTurn = 0
 
-// A Key names the question that an item answers.
-type Key [16]byte
-
 // An Item is one result.
 type Item struct {
-	Key       Key
+	Key       cache.Key
 	Data      []byte
 	Confirmed time.Time // when it was last known to be right
 }
@@ -35,8 +33,8 @@ type index struct {
 }
 
 type entry struct {
-	Key       Key
-	Digest    Digest
+	Key       cache.Key
+	Digest    cache.Key
 	Size      uint32
 	Confirmed int64 // the station's clock, in Unix milliseconds
 }
@@ -44,7 +42,7 @@ type entry struct {
 func newIndex(items []Item, order []uint8) index {
 	x := index{Order: order}
 	for _, item := range items {
-		x.Entries = append(x.Entries, entry{item.Key, DigestOf(item.Data), uint32(len(item.Data)), item.Confirmed.UnixMilli()})
+		x.Entries = append(x.Entries, entry{item.Key, cache.KeyOf(item.Data), uint32(len(item.Data)), item.Confirmed.UnixMilli()})
 	}
 	return x
 }
@@ -99,8 +97,8 @@ func (l layout) at(position int) (turn, part int) {
 // A Cycle is what a station sends, and may send again.
 type Cycle struct {
 	layout
-	contents [][]byte // the encoded index, then the items
-	digests  []Digest // of the same
+	contents [][]byte    // the encoded index, then the items
+	digests  []cache.Key // of the same
 }
 
 // NewCycle lays items out in the given order of turns.
@@ -111,7 +109,7 @@ func NewCycle(items []Item, order []uint8) (*Cycle, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cycle{l, [][]byte{encoded}, []Digest{DigestOf(encoded)}}
+	c := &Cycle{l, [][]byte{encoded}, []cache.Key{cache.KeyOf(encoded)}}
 	for i, item := range items {
 		c.contents = append(c.contents, item.Data)
 		c.digests = append(c.digests, x.Entries[i].Digest)
@@ -121,7 +119,7 @@ func NewCycle(items []Item, order []uint8) (*Cycle, error) {
 
 // Idle returns the packets from the last start of an item to the cycle's end.
 // One that is not in the cycle has waited all of it.
-func (c *Cycle) Idle(key Key) int {
+func (c *Cycle) Idle(key cache.Key) int {
 	for turn, item := range slices.Backward(c.Order) {
 		if item != IndexTurn && c.Entries[item-1].Key == key {
 			return c.Length() - c.starts[turn]

@@ -18,6 +18,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 )
 
 const (
@@ -38,15 +40,6 @@ var (
 	ErrReplayed = errors.New("the packet has been heard before")
 	ErrClock    = errors.New("this host's clock is behind the station's, so the age of a result cannot be known")
 )
-
-// A Digest names bytes by their content.
-type Digest [16]byte
-
-// DigestOf returns the digest of data.
-func DigestOf(data []byte) Digest {
-	sum := sha256.Sum256(data)
-	return Digest(sum[:len(Digest{})])
-}
 
 // A StationID is the start of a station's public key.
 type StationID [8]byte
@@ -72,8 +65,8 @@ type heading struct {
 	Length    uint32 // of the cycle
 	NextIndex uint32 // packets from this one to the next of an index
 	IsIndex   bool
-	Digest    Digest // of the whole item or index
-	Size      uint32 // of the same
+	Digest    cache.Key // of the whole item or index
+	Size      uint32    // of the same
 	Part      uint32
 }
 

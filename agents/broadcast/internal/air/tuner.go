@@ -3,6 +3,7 @@ package air
 import (
 	"time"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
@@ -15,7 +16,7 @@ const MaxSkew = 5 * time.Second
 type Store interface {
 	// Renew notes that the item with this digest was still right at
 	// confirmed. It reports false if the store wants that item and lacks it.
-	Renew(key Key, digest Digest, confirmed time.Time) bool
+	Renew(key cache.Key, digest cache.Key, confirmed time.Time) bool
 	Put(Item)
 }
 
@@ -33,7 +34,7 @@ type Tuner struct {
 	index      *assembly
 	layout     *layout // nil until this cycle's index is whole
 	ahead      time.Duration
-	missing    map[Digest]*assembly
+	missing    map[cache.Key]*assembly
 }
 
 // NewTuner returns a tuner that refuses packets numbered up to newest.
@@ -114,7 +115,7 @@ func (t *Tuner) readIndex(h heading, data []byte) {
 	if err != nil || uint64(l.Length()) != t.end-t.start {
 		return
 	}
-	missing := map[Digest]*assembly{}
+	missing := map[cache.Key]*assembly{}
 	for _, e := range l.Entries {
 		if t.store.Renew(e.Key, e.Digest, t.confirmed(e)) {
 			continue
@@ -150,12 +151,12 @@ func (t *Tuner) confirmed(e entry) time.Time {
 
 // An assembly gathers the parts of an item or index, in any order.
 type assembly struct {
-	digest Digest
+	digest cache.Key
 	size   int
 	parts  map[int][]byte
 }
 
-func newAssembly(digest Digest, size uint32) *assembly {
+func newAssembly(digest cache.Key, size uint32) *assembly {
 	return &assembly{digest, int(size), map[int][]byte{}}
 }
 
@@ -177,7 +178,7 @@ func (a *assembly) add(part int, data []byte) ([]byte, bool) {
 	for part := range count {
 		whole = append(whole, a.parts[part]...)
 	}
-	if DigestOf(whole) != a.digest {
+	if cache.KeyOf(whole) != a.digest {
 		clear(a.parts)
 		return nil, false
 	}
