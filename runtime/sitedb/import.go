@@ -199,7 +199,7 @@ func (j *importJob) match(table *Table) error {
 	return nil
 }
 
-func valueOf(c tabular.Cell) Value {
+func valueOf(c *tabular.Cell) Value {
 	switch c.Kind {
 	case tabular.Integer:
 		return Int(c.Int)
@@ -237,7 +237,7 @@ func fitTo(target Column, source *tabular.Column, postgres bool) func(tabular.Ce
 				return Value{}, fmt.Errorf("column %s is %s, which cannot hold %.40q as it is written", target.Name, target.Type, text)
 			}
 		}
-		v, changes := valueOf(cell), false
+		v, changes := valueOf(&cell), false
 		switch {
 		case v.IsNull() && target.NotNull && target.Affinity == AffinityText && source.EmptyIsNull:
 			v = Text("")
@@ -311,10 +311,10 @@ func (j *importJob) insert(tx *Tx, native string) error {
 func (j *importJob) parse(ctx context.Context, full chan<- rowBatch, spare <-chan []Value) error {
 	var batch rowBatch
 	err := j.file.Read(ctx, func(bytes int64) { batch.bytes = bytes }, func(line int, row []tabular.Cell) (err error) {
-		for i, cell := range row {
-			v := valueOf(cell)
+		for i := range row {
+			v := valueOf(&row[i])
 			if j.fits[i] != nil {
-				if v, err = j.fits[i](cell); err != nil {
+				if v, err = j.fits[i](row[i]); err != nil {
 					return fmt.Errorf("line %d: %w", line, err)
 				}
 			}

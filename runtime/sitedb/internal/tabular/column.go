@@ -227,24 +227,24 @@ func (c *Column) Number(text string) (Cell, bool) {
 	return n.cell(), n.kind != Null
 }
 
-func (c *Column) convert(cell string, literal, json bool) (Cell, error) {
+// convert fills in to, which is Null. Returning a Cell would double the cost.
+func (c *Column) convert(to *Cell, cell string, literal, json bool) error {
 	if c.Kind == Text && !c.dates || literal {
-		if cell == "" && !literal {
-			return Cell{}, nil
+		if cell != "" || literal {
+			to.Kind, to.Text = Text, cell
 		}
-		return Cell{Kind: Text, Text: cell}, nil
+		return nil
 	}
 	if cell = trim(cell); cell == "" {
-		return Cell{}, nil
+		return nil
 	}
 	var n number
 	switch {
 	case c.dates:
-		d := c.recent.parse(cell)
-		if d[c.order] == "" {
-			return Cell{}, fmt.Errorf("column %s: %q is not a date in the order that --dates gives", c.Name, cell)
+		if to.Kind, to.Text = Text, c.recent.parse(cell)[c.order]; to.Text == "" {
+			return fmt.Errorf("column %s: %q is not a date in the order that --dates gives", c.Name, cell)
 		}
-		return Cell{Kind: Text, Text: d[c.order]}, nil
+		return nil
 	case json:
 		n = readJSONNumber(cell)
 	case c.style == pointDecimal:
@@ -253,5 +253,6 @@ func (c *Column) convert(cell string, literal, json bool) (Cell, error) {
 	if n.kind == Null {
 		n = readNumber(cell, c.style)
 	}
-	return n.cell(), nil
+	to.Kind, to.Int, to.Float = n.kind, n.integer, n.real
+	return nil
 }

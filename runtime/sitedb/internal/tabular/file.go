@@ -217,7 +217,7 @@ func (f *File) Read(ctx context.Context, progress Progress, fn func(line int, ro
 			if row[i] = (Cell{}); c.index >= len(r.cells) {
 				continue
 			}
-			if row[i], err = c.convert(r.cells[c.index], f.json && r.literal[c.index], f.json); err != nil {
+			if err = c.convert(&row[i], r.cells[c.index], f.json && r.literal[c.index], f.json); err != nil {
 				return fmt.Errorf("line %d: %w", r.line, err)
 			}
 		}

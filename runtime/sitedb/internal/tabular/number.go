@@ -1,6 +1,7 @@
 package tabular
 
 import (
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -35,21 +36,15 @@ const (
 // number is text that a number stands for without loss. Its kind is Null otherwise.
 type number struct {
 	kind    Kind
+	spaced  bool // grouped by ordinary spaces, as telephone numbers also are
 	integer int64
-	plain   string // for a Real, as Go spells it
-	spaced  bool   // grouped by ordinary spaces, as telephone numbers also are
+	real    float64
 }
 
 // maxExact bounds the integers that a float holds.
 const maxExact = 1 << 53
 
-func (n number) cell() Cell {
-	if n.kind == Integer {
-		return Cell{Kind: Integer, Int: n.integer}
-	}
-	f, _ := strconv.ParseFloat(n.plain, 64)
-	return Cell{Kind: Real, Float: f}
-}
+func (n number) cell() Cell { return Cell{Kind: n.kind, Int: n.integer, Float: n.real} }
 
 func digitsAt(s string, at int) int {
 	for at < len(s) && s[at]-'0' <= 9 {
@@ -65,11 +60,14 @@ func readPlain(s string) number {
 	if strings.HasPrefix(s, "-") {
 		start = 1
 	}
-	at := digitsAt(s, start)
-	whole := at - start
-	if whole > 1 && s[start] == '0' {
+	if len(s) > start+1 && s[start] == '0' && s[start+1]-'0' <= 9 {
 		return number{}
 	}
+	if n := readShort(s, start); n.kind != Null {
+		return n
+	}
+	at := digitsAt(s, start)
+	whole := at - start
 	if at == len(s) {
 		n, err := strconv.ParseInt(s, 10, 64)
 		if err != nil {
@@ -93,19 +91,45 @@ func readPlain(s string) number {
 			return number{}
 		}
 	}
-	const alwaysExact = 15 // digits
-	if (at < len(s) || len(mantissa) > alwaysExact) && !survives(s, mantissa) {
+	f, err := strconv.ParseFloat(s, 64)
+	if err != nil || !keeps(f, mantissa) {
 		return number{}
 	}
-	return number{kind: Real, plain: s}
+	return number{kind: Real, real: f}
 }
 
-// survives reports whether a float keeps every digit of s.
-func survives(s, mantissa string) bool {
-	f, err := strconv.ParseFloat(s, 64)
+// shortDigits is how many digits a float always keeps.
+const shortDigits = 15
+
+// readShort reads digits with at most a point, from start, which is after any minus.
+// Most numbers are such, and one division of exact floats rounds as strconv would.
+func readShort(s string, start int) number {
+	if len(s) == start || len(s)-start > shortDigits {
+		return number{}
+	}
+	var digits int64
+	decimals := 0
+	for at := start; at < len(s); at++ {
+		if digit := s[at] - '0'; digit <= 9 {
+			digits = 10*digits + int64(digit)
+		} else if s[at] == '.' && decimals == 0 && at+1 < len(s) {
+			decimals = len(s) - at - 1
+		} else {
+			return number{}
+		}
+	}
+	sign := int64(1 - 2*start)
+	if decimals == 0 {
+		return number{kind: Integer, integer: sign * digits}
+	}
+	return number{kind: Real, real: float64(sign) * float64(digits) / math.Pow10(decimals)}
+}
+
+// keeps reports whether a float has every digit of the mantissa that it was read from.
+func keeps(f float64, mantissa string) bool {
 	digits := strings.Trim(strings.Replace(mantissa, ".", "", 1), "0")
-	if err != nil || digits == "" {
-		return err == nil
+	if digits == "" {
+		return true
 	}
 	for _, precision := range []int{-1, len(digits) - 1} {
 		kept, _, _ := strings.Cut(strconv.FormatFloat(f, 'e', precision, 64), "e")
