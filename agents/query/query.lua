@@ -12,6 +12,8 @@ end
 
 return function(query, options)
   local results, rounds = {}, 0
+  local loaded = package.loaded -- which each task agent would carry
+  loaded["query"], loaded["query.manager"], loaded["query.task"], loaded["query.site"] = nil, nil, nil, nil
 
   -- The batches are brought to this agent's home, so that is where it reads them.
   local function at_home()

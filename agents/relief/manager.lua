@@ -299,6 +299,10 @@ end
 -- agent's mail. Returns their results, and those given up on. Without
 -- options.partial it returns at the first of those.
 return function(specs, options)
+  -- Each task agent would carry a copy of whatever is listed here.
+  local loaded = package.loaded
+  loaded["relief.manager"], loaded["relief.task"], loaded["relief.watch"] = nil, nil, nil
+
   local self = setmetatable({
     record = {}, -- task -> the agent that has it
     status = {}, -- agent -> its state, task, site and whereabouts

@@ -175,6 +175,7 @@ func medians(times int, actions ...func(i int)) (list []time.Duration) {
 			start := time.Now()
 			action(i)
 			samples[a] = append(samples[a], time.Since(start))
+			time.Sleep(time.Since(start)) // the tidying after one action must not slow the next
 		}
 	}
 	for _, s := range samples {
