@@ -49,6 +49,8 @@ func TestAnExistingDatabase(t *testing.T) {
 	t.Parallel()
 	till := filepath.Join(t.TempDir(), "till.db")
 	output(t, exec.Command(need(t, "sqlite3"), till, "CREATE TABLE sales (n); CREATE TABLE notes (n); CREATE TABLE wages (n); INSERT INTO sales VALUES (1)"))
+	misspelt := hostdtest.New(t).Blank("shop").Try("init", "shop", "--database", till, "--expose", "sales,ntoes")
+	wantParts(t, misspelt.Stderr, `no table "ntoes"`, "Founded")
 	h := hostdtest.New(t).Add("shop", hostdtest.Flags("--database", till, "--expose", "sales,notes", "--writable", "notes"))
 	wantText(t, h.Run("run", "-e", `return db.exec("INSERT INTO notes SELECT n FROM sales")`), "1\n")
 	wantFailure(t, h.Try("run", "-e", `db.exec("DELETE FROM sales")`), 1, "sales")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
@@ -69,8 +70,24 @@ func (f databaseFlags) checked(s *session) (c sitedb.Config, err error) {
 	if errors.Is(err, sitedb.ErrLocked) {
 		s.notef("The database cannot be checked now (%v); hostd serve will keep trying it.", err)
 		return c, nil
+	} else if err != nil {
+		return c, err
 	}
-	return c, err
+	return c, f.noteAbsentTables(s, db)
+}
+
+// noteAbsentTables is no error, since the site's application may have yet to make them.
+func (f databaseFlags) noteAbsentTables(s *session, db *sitedb.DB) error {
+	schema, err := db.Schema(s.ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(f.Expose, f.Writable)))) {
+		if name != "*" && schema.Table(name) == nil {
+			s.notef("The database serves no table %q yet. If that is a mistake, correct [database] in hostd.toml.", name)
+		}
+	}
+	return nil
 }
 
 // absoluteSource anchors a database's path, since the daemon runs in another directory. URLs pass as they are.

@@ -9,7 +9,7 @@ import (
 // Config says which database a host serves, and what the fleet may do with it.
 type Config struct {
 	// Source is the path of a SQLite file or a postgres:// URL. If it is empty,
-	// the host serves EmbeddedFile, in which every table is writable.
+	// the host serves EmbeddedFile, in which every table is writable by default.
 	Source string `toml:"source"`
 	// Writable lists the tables that agents may write. "*" allows every table,
 	// and changes to the schema.
@@ -62,6 +62,15 @@ func (c Config) exposes(table string) bool {
 }
 
 func (c Config) allWritable() bool { return c.Source == "" || slices.Contains(c.Writable, "*") }
+
+// appliedTo returns the settings as they bind an actor. A list of writable tables
+// holds agents to it even in the embedded database, which its own user must be able to fill.
+func (c Config) appliedTo(a actor) Config {
+	if c.Source == "" && a == agent && len(c.Writable) > 0 {
+		c.Source = EmbeddedFile
+	}
+	return c
+}
 
 func (c Config) mayWrite(table string) bool { return c.allWritable() || listed(c.Writable, table) }
 

@@ -131,7 +131,7 @@ func (c *conn) policyFor(who caller, config Config) *policy {
 		c.overlay = who.overlay
 		c.forgetStatements()
 	}
-	return &policy{actor: who.actor, config: config, overlay: who.overlay, catalog: c.catalog}
+	return &policy{actor: who.actor, config: config.appliedTo(who.actor), overlay: who.overlay, catalog: c.catalog}
 }
 
 func (c *conn) authorize(action sqlite3.AuthorizerActionCode, first, second, schema, within string) sqlite3.AuthorizerReturnCode {

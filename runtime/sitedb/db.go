@@ -7,6 +7,7 @@
 package sitedb
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -98,7 +99,7 @@ func openExisting(dir string, c Config) (*DB, error) {
 	}
 	path, err := filepath.EvalSymlinks(c.Source) // SQLite keeps its journals beside the real file
 	if err != nil {
-		return nil, fmt.Errorf("cannot open the site's database: %w", err)
+		return nil, fmt.Errorf("cannot open the site's database %s: %w", c.Source, cmp.Or(errors.Unwrap(err), err))
 	}
 	return newFileDB(path, c, false, dir), nil
 }

@@ -73,7 +73,11 @@ func (p *policy) authorize(action sqlite3.AuthorizerActionCode, first, second, s
 		if p.actor != reader && isOwn(within) {
 			return nil // a capture trigger
 		}
-		return p.authorizeWrite(first)
+		err := p.authorizeWrite(first)
+		if err != nil && within != "" {
+			return fmt.Errorf("trigger %s: %w", within, err)
+		}
+		return err
 	}
 	if p.actor == reader {
 		return errNotSelect

@@ -188,6 +188,9 @@ func explainPostgres(ctx context.Context, err error, disconnected bool) error {
 	case spoke:
 		return postgresError{server}
 	case disconnected:
+		if failure, ok := errors.AsType[*net.OpError](err); ok { // the library repeats it for each way that it tried
+			err = failure
+		}
 		return fmt.Errorf("%w: %s", ErrLocked, strings.Join(strings.Fields(err.Error()), " "))
 	}
 	return err

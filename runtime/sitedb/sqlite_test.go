@@ -135,7 +135,18 @@ func TestPolicy(t *testing.T) {
 		t.Error(n, err)
 	}
 	_, err := importText(t, db, "returns", "n\n1\n", ImportOptions{})
-	refused(t, "an import with a side effect", err, "prices is not writable")
+	refused(t, "an import with a side effect", err, "trigger side: table prices is not writable")
+}
+
+func TestWritableBindsAgentsInTheEmbeddedDatabase(t *testing.T) {
+	db := open(t, Config{Writable: []string{"notes"}})
+	run(t, db, "CREATE TABLE notes (n); CREATE TABLE wages (n); INSERT INTO wages VALUES (1)")
+	_, err := writeOnce(t, db, "a", 1, statements("INSERT INTO notes VALUES (1)"))
+	check(t, err)
+	_, err = writeOnce(t, db, "a", 2, statements("INSERT INTO wages VALUES (1)"))
+	refused(t, "a table that is not listed", err, "wages is not writable")
+	_, err = writeOnce(t, db, "a", 2, statements("DROP TABLE notes"))
+	refused(t, "a change to the schema", err, "schema")
 }
 
 func TestCaptureTriggersAreLetThrough(t *testing.T) {
