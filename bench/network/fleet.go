@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -34,6 +35,13 @@ func (f *fleet) close() {
 	check(os.RemoveAll(f.root))
 }
 
+// A fleet is also the hostdtest.TB of any real daemons.
+
+func (f *fleet) Cleanup(fn func())               { f.cleanUp = append(f.cleanUp, fn) }
+func (*fleet) Helper()                           {}
+func (*fleet) Logf(format string, args ...any)   { log.Printf(format, args...) }
+func (*fleet) Fatalf(format string, args ...any) { log.Panicf(format, args...) }
+
 func saveConfig(dir string, c transport.Config) string {
 	check(os.WriteFile(filepath.Join(dir, "config.json"), must(json.Marshal(c)), 0o600))
 	return dir
@@ -61,7 +69,7 @@ func open(dir string) *transport.Node {
 
 func (f *fleet) open(dir string) *transport.Node {
 	n := open(dir)
-	f.cleanUp = append(f.cleanUp, func() { check(n.Close()) })
+	f.Cleanup(func() { check(n.Close()) })
 	return n
 }
 
@@ -113,7 +121,7 @@ func (f *fleet) spawn(dir string) *child {
 	cmd.Stderr = os.Stderr
 	c := &child{cmd, must(cmd.StdinPipe()), bufio.NewReader(must(cmd.StdoutPipe()))}
 	check(cmd.Start())
-	f.cleanUp = append(f.cleanUp, c.kill)
+	f.Cleanup(c.kill)
 	return c
 }
 

@@ -39,7 +39,8 @@ func main() {
 		name string
 		run  func(*fleet)
 	}{
-		{"can", lookUps}, {"overlay", overlay}, {"relay", relay}, {"restart", restarts}, {"stream", streams}, {"idle", idleLink},
+		{"can", lookUps}, {"overlay", overlay}, {"relay", relay}, {"restart", restarts}, {"daemon restart", daemonRestarts},
+		{"stream", streams}, {"idle", idleLink},
 	} {
 		if filter.MatchString(part.name) {
 			func() {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
 	"github.com/sojourn-agents/sojourn/transport"
 )
 
@@ -66,6 +67,8 @@ func (c *child) cpu() (total time.Duration) {
 	return total
 }
 
+var downtimes = []time.Duration{0, 700 * time.Millisecond, 7 * time.Second}
+
 // restarts kills a host with no chance to tell anyone, and times from the start
 // of its new process to the first answered stream.
 func restarts(f *fleet) {
@@ -78,7 +81,7 @@ func restarts(f *fleet) {
 
 	measure := func(what string, victim **child, dir string, caller func(), callee func()) {
 		var times []time.Duration
-		for _, down := range []time.Duration{0, 700 * time.Millisecond, 7 * time.Second} {
+		for _, down := range downtimes {
 			caller()
 			time.Sleep(300 * time.Millisecond)
 			(*victim).kill()
@@ -98,4 +101,27 @@ func restarts(f *fleet) {
 	check(depot.Close())
 	f.open(f.join(token, "van", transport.Config{Metered: true}))
 	measure("a restarted relay reaches an idle, metered visitor", &hq, hqDir, func() {}, func() { hq.ask("ping van") })
+}
+
+// daemonRestarts is restarts with the real binary, until an agent that waits for the host has been there.
+func daemonRestarts(f *fleet) {
+	daemons := hostdtest.New(f)
+	hq := daemons.Add("hq")
+	shop, laptop := daemons.Add("shop", hostdtest.DialOut()), daemons.Add("laptop", hostdtest.DialOut())
+	for _, victim := range []*hostdtest.Host{shop, hq} {
+		var times []time.Duration
+		for _, down := range downtimes {
+			visit := []string{"run", "-e", `agent.go("shop")`}
+			laptop.Run(visit...)
+			victim.Kill()
+			waiting := laptop.Command(visit...)
+			check(waiting.Start())
+			time.Sleep(down)
+			began := time.Now()
+			victim.Start()
+			check(waiting.Wait())
+			times = append(times, time.Since(began))
+		}
+		row("`hostd serve` restarts at "+victim.Name+", until an agent has gone from laptop through hq to shop", slices.Max(times).Round(time.Millisecond).String(), "within 1 s")
+	}
 }

@@ -72,7 +72,7 @@ func (f *fleet) bareQUIC() (dial func(service string) duplex) {
 	socket := &quic.Transport{Conn: must(net.ListenPacket("udp", "127.0.0.1:0"))}
 	client := must(socket.Dial(background, listener.Addr(), config, nil))
 	server := must(listener.Accept(background))
-	f.cleanUp = append(f.cleanUp, func() { check(errors.Join(socket.Close(), socket.Conn.Close(), listener.Close())) })
+	f.Cleanup(func() { check(errors.Join(socket.Close(), socket.Conn.Close(), listener.Close())) })
 	go func() {
 		for s, err := server.AcceptStream(background); err == nil; s, err = server.AcceptStream(background) {
 			go func() {
