@@ -18,6 +18,7 @@ const (
 	// maxFrame holds the largest message with the output or code that may come with it.
 	maxFrame     = 4 * maxMessageSize
 	maxQuestion  = 4 << 10
+	catchUpEvery = 16 // frames
 	awaitPeerFor = 30 * time.Second
 )
 
@@ -50,30 +51,34 @@ func (n network) Dial(peer string) {
 			n.core.DialFailed(peer)
 			return
 		}
-		carry(ctx, stream, func(l core.Link) *core.Session { return n.core.Dialed(peer, l) })
+		n.carry(ctx, stream, func(l core.Link) *core.Session { return n.core.Dialed(peer, l) })
 	})
 }
 
 func (h *Host) serveLinks() {
 	h.node.Handle(channelService, func(ctx context.Context, stream transport.Stream) {
-		carry(ctx, stream, func(l core.Link) *core.Session { return h.core.Accepted(stream.Peer().Name, l) })
+		h.carry(ctx, stream, func(l core.Link) *core.Session { return h.core.Accepted(stream.Peer().Name, l) })
 	})
 	h.node.Handle(stageService, h.receiveBlob)
 }
 
 // carry runs a session over a stream until either ends.
-func carry(ctx context.Context, stream transport.Stream, open func(core.Link) *core.Session) {
+func (h *Host) carry(ctx context.Context, stream transport.Stream, open func(core.Link) *core.Session) {
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	l := &link{pending: make(chan struct{}, 1)}
 	var writer sync.WaitGroup
 	writer.Go(func() { l.writeTo(stream) })
 	session := open(l)
-	for reader := bufio.NewReaderSize(stream, 16<<10); ; {
+	for reader, burst := bufio.NewReaderSize(stream, 16<<10), 0; ; {
 		frame, err := wire.ReadFrame(reader, maxFrame)
 		if err != nil {
 			break
 		}
 		session.Receive(frame)
+		// An agent that has not had its step when a commit comes is written to disk twice.
+		if burst++; burst%catchUpEvery == 0 && reader.Buffered() > 0 {
+			h.pool.CatchUp(time.Millisecond)
+		}
 	}
 	session.Closed()
 	l.Close()

@@ -77,6 +77,16 @@ func (p *Pool) Compute(fn func()) {
 	p.recruit()
 }
 
+// CatchUp waits until what is queued now has begun, or for patience.
+func (p *Pool) CatchUp(patience time.Duration) {
+	reached := make(chan struct{})
+	p.Compute(func() { close(reached) })
+	select {
+	case <-reached:
+	case <-time.After(patience):
+	}
+}
+
 // Block implements core.Machinery.
 func (p *Pool) Block(fn func()) {
 	p.mu.Lock()
