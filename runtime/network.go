@@ -18,7 +18,7 @@ const (
 	// maxFrame holds the largest message with the output or code that may come with it.
 	maxFrame     = 4 * maxMessageSize
 	maxQuestion  = 4 << 10
-	catchUpEvery = 16 // frames
+	burstSize    = 16 << 10
 	awaitPeerFor = 30 * time.Second
 )
 
@@ -69,14 +69,14 @@ func (h *Host) carry(ctx context.Context, stream transport.Stream, open func(cor
 	var writer sync.WaitGroup
 	writer.Go(func() { l.writeTo(stream) })
 	session := open(l)
-	for reader, burst := bufio.NewReaderSize(stream, 16<<10), 0; ; {
+	for reader := bufio.NewReaderSize(stream, 32<<10); ; {
 		frame, err := wire.ReadFrame(reader, maxFrame)
 		if err != nil {
 			break
 		}
 		session.Receive(frame)
 		// An agent that has not had its step when a commit comes is written to disk twice.
-		if burst++; burst%catchUpEvery == 0 && reader.Buffered() > 0 {
+		if len(frame) > burstSize {
 			h.pool.CatchUp(time.Millisecond)
 		}
 	}

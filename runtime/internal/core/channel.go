@@ -19,6 +19,9 @@ import (
 const (
 	// window is how many bytes may be sent and not yet acknowledged.
 	window = 8 << 20
+	// A frame takes no further message once it has this many, or this many bytes.
+	messagesPerFrame = 64
+	frameSize        = 24 << 10
 	// ackDelay lets one acknowledgement cover many messages. Nothing but tidying waits for it.
 	ackDelay = 10 * time.Millisecond
 	// idleAfter closes a link that has nothing to carry.
@@ -186,15 +189,20 @@ func (h *Host) transmit(c *channel) {
 		return
 	}
 	c.sent = max(c.sent, c.Settled)
-	for c.sent < c.synced && c.inFlight < window {
-		c.sent++
-		p := c.outbox[c.sent-c.Settled-1]
-		if p.body == nil {
-			p.body, _ = h.journal.Get(c.key(p.n))
+	more := func() bool { return c.sent < c.synced && c.inFlight < window }
+	for more() {
+		d := &data{First: c.sent + 1, Commit: h.durable, Forgotten: c.forgotten}
+		for full := c.inFlight + frameSize; more() && c.inFlight < full && len(d.Messages) < messagesPerFrame; {
+			c.sent++
+			p := c.outbox[c.sent-c.Settled-1]
+			if p.body == nil {
+				p.body, _ = h.journal.Get(c.key(p.n))
+			}
+			d.Messages = append(d.Messages, p.body)
+			p.size, p.body = len(p.body), nil
+			c.inFlight += p.size
 		}
-		c.out.send(&frame{Data: &data{N: p.n, Commit: h.durable, Forgotten: c.forgotten, Body: p.body}})
-		p.size, p.body = len(p.body), nil
-		c.inFlight += p.size
+		c.out.send(&frame{Data: d})
 	}
 }
 
@@ -231,22 +239,22 @@ func (h *Host) dropParcel(c *channel, p *parcel) {
 }
 
 // received commits the effects of a peer's next message together with its number.
-func (h *Host) received(c *channel, d *data, m *message) error {
-	if d.N <= c.Received {
+func (h *Host) received(c *channel, n, forgotten uint64, m *message) error {
+	if n <= c.Received {
 		return nil
 	}
-	if d.N != c.Received+1 {
-		return fmt.Errorf("%s sent message %d after %d", c.peer, d.N, c.Received)
+	if n != c.Received+1 {
+		return fmt.Errorf("%s sent message %d after %d", c.peer, n, c.Received)
 	}
-	c.Received = d.N
-	for len(c.Refusals) > 0 && c.Refusals[0].N <= d.Forgotten {
+	c.Received = n
+	for len(c.Refusals) > 0 && c.Refusals[0].N <= forgotten {
 		c.Refusals = c.Refusals[1:]
 	}
 	h.channelChanged(c)
 	if m.Arrival == nil {
 		h.handle(c.peer, m)
 	} else if r := h.arrive(c.peer, m.Arrival); r != nil {
-		r.N = d.N
+		r.N = n
 		c.Refusals = append(c.Refusals, *r)
 		h.urgent = true
 	}

@@ -32,10 +32,10 @@ type hello struct {
 }
 
 type data struct {
-	N         uint64
+	First     uint64 // the number of the first message
 	Commit    uint64 // of the sender's journal
 	Forgotten uint64 // the sender needs no refusal up to here any more
-	Body      []byte // a message
+	Messages  [][]byte
 }
 
 type ack struct {
@@ -168,13 +168,13 @@ func (c *channel) hangUp() {
 
 // Receive handles the link's next frame. Calls must not overlap.
 func (s *Session) Receive(payload []byte) {
-	f, m, err := s.decode(payload)
+	f, messages, err := s.decode(payload)
 	s.host.locked(func() {
 		if s.closed {
 			return
 		}
 		if err == nil && f != nil {
-			err = s.handle(f, m)
+			err = s.handle(f, messages)
 		}
 		if err == nil {
 			return
@@ -191,7 +191,7 @@ func (s *Session) Receive(payload []byte) {
 }
 
 // decode works outside the mutex.
-func (s *Session) decode(payload []byte) (*frame, *message, error) {
+func (s *Session) decode(payload []byte) (*frame, []message, error) {
 	if !s.versions {
 		s.versions = true
 		if theirs, err := wire.Unmarshal[preamble](payload); err != nil || theirs != ourPreamble {
@@ -203,16 +203,22 @@ func (s *Session) decode(payload []byte) (*frame, *message, error) {
 	if err != nil || f.Data == nil {
 		return &f, nil, err
 	}
-	m, err := wire.Unmarshal[message](f.Data.Body)
-	if err != nil || m.check() != nil {
-		// Refusing the link would only bring the same message again.
-		s.host.Log.Warn("dropped a malformed message", "peer", s.channel.peer)
-		m = message{}
+	if len(f.Data.Messages) > messagesPerFrame {
+		return &f, nil, errMalformed
 	}
-	return &f, &m, nil
+	messages := make([]message, len(f.Data.Messages))
+	for i, body := range f.Data.Messages {
+		if m, err := wire.Unmarshal[message](body); err == nil && m.check() == nil {
+			messages[i] = m
+		} else {
+			// Refusing the link would only bring the same message again.
+			s.host.Log.Warn("dropped a malformed message", "peer", s.channel.peer)
+		}
+	}
+	return &f, messages, nil
 }
 
-func (s *Session) handle(f *frame, m *message) error {
+func (s *Session) handle(f *frame, messages []message) error {
 	h, c := s.host, s.channel
 	switch {
 	case f.Goodbye != "":
@@ -224,7 +230,11 @@ func (s *Session) handle(f *frame, m *message) error {
 	case f.Data != nil && !s.outgoing:
 		// The dialler sends data only after it has checked our witness of it.
 		h.witness(c, s, f.Data.Commit)
-		return h.received(c, f.Data, m)
+		for i := range messages {
+			if err := h.received(c, f.Data.First+uint64(i), f.Data.Forgotten, &messages[i]); err != nil {
+				return err
+			}
+		}
 	case f.Ping != 0 && !s.outgoing:
 		s.send(&frame{Pong: f.Ping})
 	case f.Ack != nil && s.outgoing:
