@@ -22,7 +22,7 @@ import (
 
 const (
 	// Copying a long answer costs time, so that waits until it is asked for again.
-	firstRecording = 256 << 10
+	firstRecording = 64 << 10
 	laterRecording = 16 << 20
 
 	// Others stop waiting for an asker who is this slow to take the rows.
@@ -119,11 +119,11 @@ func (s *Service) currentAnswer(ctx context.Context, r Request, q cache.Question
 			flight, leads := s.cache.Join(together)
 			if leads {
 				defer flight.Land(nil)
-				return s.record(ctx, r, q, sink, flight.Land)
+				return s.record(ctx, r, q, sink, flight)
 			}
 			shared := flight.Wait(ctx)
 			if r.matcher = nil; shared == nil {
-				return s.record(ctx, r, q, sink, func(*cache.Result) {})
+				return s.record(ctx, r, q, sink, nil)
 			}
 			if result = *shared; !flight.Began.After(asked) {
 				continue
@@ -131,7 +131,7 @@ func (s *Service) currentAnswer(ctx context.Context, r Request, q cache.Question
 		}
 		kept, err := decode[keptAnswer](string(result.Data))
 		if err != nil { // kept by another version of hostd
-			return s.record(ctx, r, q, sink, func(*cache.Result) {})
+			return s.record(ctx, r, q, sink, nil)
 		}
 		return s.replay(q, kept, result.Sources, asked, sink)
 	}
@@ -180,17 +180,14 @@ func (s *Service) Refresh(ctx context.Context, q cache.Question) error {
 		return err
 	}
 	r := Request{SQL: w.SQL, Params: w.Params, AcrossHosts: w.AcrossHosts, Plain: w.Plain, Timeout: DefaultPartialTimeout, background: true}
-	_, err = s.record(ctx, r, q, discard{}, func(*cache.Result) {})
+	_, err = s.record(ctx, r, q, discard{}, nil)
 	return err
 }
 
-// record runs a query and keeps its answer. It calls share with the answer,
-// or with nil as soon as it is clear that nobody should wait for it.
-func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink Sink, share func(*cache.Result)) (Outcome, error) {
-	rec := &recorder{Sink: sink, room: firstRecording, giveUp: func() { share(nil) }}
-	if r.background || r.MaxAge > 0 || s.cache.Knows(q.Key) {
-		rec.room = laterRecording
-	}
+// record runs a query and keeps its answer. It lands the flight, if there is one,
+// with the answer, or without as soon as it is clear that nobody should wait for it.
+func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink Sink, flight *cache.Flight) (Outcome, error) {
+	rec := &recorder{Sink: sink, flight: flight, wanted: r.background || r.MaxAge > 0 || s.cache.Knows(q.Key)}
 	defer rec.stop()
 	if !r.background {
 		s.cache.Miss()
@@ -199,7 +196,7 @@ func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink 
 	tell := r.Progress
 	r.Progress = func(p Progress) {
 		if p.Blocked {
-			share(nil)
+			flight.Land(nil)
 		}
 		if tell != nil {
 			tell(p)
@@ -225,7 +222,7 @@ func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink 
 	if len(from.sources) > 0 && !slices.ContainsFunc(from.sources, func(s cache.Source) bool { return s.Volatile }) {
 		s.cache.Keep(q, result)
 	}
-	share(&result)
+	flight.Land(&result)
 	return outcome, nil
 }
 
@@ -248,8 +245,9 @@ func (s *Service) replay(q cache.Question, kept keptAnswer, confirmed []cache.So
 // recorder is a Sink that copies an answer on its way, while there is room.
 type recorder struct {
 	Sink
-	room    int
-	giveUp  func()
+	flight  *cache.Flight
+	wanted  bool // even if it is long
+	size    int
 	timer   *time.Timer
 	columns []string
 	batch   bytes.Buffer
@@ -263,18 +261,19 @@ func (r *recorder) Columns(names []string) error {
 
 func (r *recorder) Row(values []sitedb.Value) error {
 	if r.rows != nil {
-		if r.timer == nil {
-			r.timer = time.AfterFunc(sharingPatience, r.giveUp)
+		if r.timer == nil && r.flight != nil {
+			r.timer = time.AfterFunc(sharingPatience, func() { r.flight.Land(nil) })
 		}
 		for _, value := range values {
-			r.room -= 8
+			r.size += 8
 			if kind := value.Kind(); kind == sitedb.KindText || kind == sitedb.KindBlob {
-				r.room -= len(value.Text())
+				r.size += len(value.Text())
 			}
 		}
-		if r.room < 0 || r.rows.Write(values) != nil {
+		tooLong := r.size > laterRecording || r.size > firstRecording && !r.wanted && !r.flight.Awaited()
+		if tooLong || r.rows.Write(values) != nil {
 			r.rows, r.batch = nil, bytes.Buffer{}
-			r.giveUp()
+			r.flight.Land(nil)
 		}
 	}
 	return r.Sink.Row(values)

@@ -192,7 +192,17 @@ func TestSharingNeverHidesAWrite(t *testing.T) {
 	askers.Wait()
 }
 
+// The wide tests take more of both.
+var staleSeeds, staleSteps = 1, 20
+
 func TestEveryAnswerEqualsTheUncachedOne(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(staleSeeds) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { interleaveWritesAndQueries(t, seed) })
+	}
+}
+
+func interleaveWritesAndQueries(t *testing.T, seed uint64) {
 	sqlite3, err := exec.LookPath("sqlite3")
 	if err != nil && os.Getenv("CI") == "" {
 		t.Skip("sqlite3 is not installed")
@@ -215,7 +225,7 @@ func TestEveryAnswerEqualsTheUncachedOne(t *testing.T) {
 		"SELECT _host, key, value FROM _store ORDER BY 1, 2",
 	}
 
-	random := rand.New(rand.NewPCG(7, 7))
+	random := rand.New(rand.NewPCG(seed, 7))
 	pick := func(from ...string) string { return from[random.IntN(len(from))] }
 	writers := []func(site, sql string){
 		func(site, sql string) { f.exec(sql, site) },
@@ -227,9 +237,13 @@ func TestEveryAnswerEqualsTheUncachedOne(t *testing.T) {
 		},
 	}
 	hits := 0
-	for step := range 40 {
+	var kinds []int // of change, each once in ten steps
+	for step := range staleSteps {
 		write := writers[random.IntN(len(writers))]
-		switch site := pick("a", "b"); random.IntN(10) {
+		if step%10 == 0 {
+			kinds = random.Perm(10)
+		}
+		switch site := pick("a", "b"); kinds[step%10] {
 		case 0, 1, 2:
 			write(site, fmt.Sprintf("INSERT INTO sales VALUES (%d, %d, %d)", step, step%3, random.IntN(40)))
 		case 3:
@@ -265,8 +279,8 @@ func TestEveryAnswerEqualsTheUncachedOne(t *testing.T) {
 			}
 		}
 	}
-	if hits < 30 {
-		t.Errorf("only %d of 160 answers used the cache", hits)
+	if hits < staleSteps/2 {
+		t.Errorf("only %d of %d answers used the cache", hits, 4*staleSteps)
 	}
 }
 

@@ -57,16 +57,20 @@ func (c *Cache) Install(h *runtime.Host) error {
 	return nil
 }
 
-// every calls fn each period, and once more when ctx ends.
+// Close writes what is still only in memory.
+func (c *Cache) Close() error {
+	c.flush()
+	return nil
+}
+
 func every(ctx context.Context, period time.Duration, fn func()) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
+	for tick := time.Tick(period); ; {
 		select {
-		case <-ticker.C:
+		case <-tick:
+			fn()
 		case <-ctx.Done():
+			return
 		}
-		fn()
 	}
 }
 

@@ -3,6 +3,7 @@ package cache
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -21,6 +22,7 @@ type Flight struct {
 	once    sync.Once
 	landed  chan struct{}
 	result  *Result
+	awaited atomic.Bool
 }
 
 // Join returns the flight under way. If there is none the caller leads a new
@@ -29,6 +31,7 @@ func (fs *Flights) Join(key Key) (f *Flight, leads bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if f = fs.running[key]; f != nil {
+		f.awaited.Store(true)
 		return f, false
 	}
 	if fs.running == nil {
@@ -39,8 +42,14 @@ func (fs *Flights) Join(key Key) (f *Flight, leads bool) {
 	return f, true
 }
 
+// Awaited reports whether anyone has joined. A nil flight is an execution that is not shared.
+func (f *Flight) Awaited() bool { return f != nil && f.awaited.Load() }
+
 // Land ends the wait of the others, with a result or with nil. Only the first call counts.
 func (f *Flight) Land(result *Result) {
+	if f == nil {
+		return
+	}
 	f.once.Do(func() {
 		f.flights.mu.Lock()
 		delete(f.flights.running, f.key)

@@ -22,6 +22,10 @@ const (
 	// A row costs this much of the table's size, beyond its text and result.
 	rowOverhead = 512
 
+	// Results that nobody has used again are written at no more than this many bytes
+	// a save, so that a stream of new queries does not compete with itself for the disk.
+	unusedPerSave = 128 << 10
+
 	// The format's version is in the keys; rows of another are never read.
 	rowPrefix    = "1/row/"
 	resultPrefix = "1/result/"
@@ -99,8 +103,8 @@ type shelf interface {
 	Scan(prefix string) iter.Seq2[string, []byte]
 }
 
-// A Table is the paper's query table. Changes reach the shelf at the next
-// save, off the path of a query; a crash before it costs only hits.
+// A Table is the paper's query table. Changes reach the shelf at a later save,
+// off the path of a query; a crash before it costs only hits.
 type Table struct {
 	shelf shelf
 	limit int64
@@ -110,6 +114,7 @@ type Table struct {
 	rows    map[Key]*row
 	unsaved map[Key]struct{}
 	size    int64
+	credit  int // what may yet be written of unused results
 }
 
 func openTable(s shelf, limit int64, now func() time.Time) *Table {
@@ -297,22 +302,33 @@ func (t *Table) trim() {
 	}
 }
 
-// save writes what changed. A row is written before its data and deleted
-// after it, so no crash leaves data that nothing will ever delete.
-func (t *Table) save() {
+// save writes what changed, but for some unused results. flush writes those too.
+func (t *Table) save()  { t.saveRows(false) }
+func (t *Table) flush() { t.saveRows(true) }
+
+func (t *Table) saveRows(all bool) {
 	t.mu.Lock()
 	keys := slices.Collect(maps.Keys(t.unsaved))
+	t.credit = min(t.credit, 0) + unusedPerSave
 	t.mu.Unlock()
 	for _, key := range keys {
-		t.saveRow(key)
+		t.saveRow(key, all)
 	}
 }
 
-func (t *Table) saveRow(key Key) {
+// A row is written before its data and deleted after it, so no crash leaves
+// data that nothing will ever delete.
+func (t *Table) saveRow(key Key, urgent bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.unsaved, key)
 	name, r := string(key[:]), t.rows[key]
+	if r != nil && r.Hits == 0 && r.Result.Data != nil && !urgent {
+		if t.credit <= 0 {
+			return
+		}
+		t.credit -= r.Size
+	}
+	delete(t.unsaved, key)
 	if r == nil {
 		t.shelf.Delete(resultPrefix + name)
 		t.shelf.Delete(rowPrefix + name)

@@ -155,6 +155,25 @@ func TestAnOlderResultNeverReplacesANewer(t *testing.T) {
 	}
 }
 
+func TestUnusedResultsAreWrittenSlowly(t *testing.T) {
+	c, disk := newClock(), newMemory()
+	table := openTable(disk, 64<<20, c.now)
+	for i := range 10 {
+		table.Keep(question(fmt.Sprint(i)), Result{Data: make([]byte, 2*unusedPerSave)})
+	}
+	table.countHit(question("7").Key)
+	for _, step := range []struct {
+		write func()
+		want  int
+	}{{table.save, 2}, {table.save, 2}, {table.save, 3}, {table.flush, 10}} {
+		step.write()
+		restarted := openTable(disk, 64<<20, c.now)
+		if rows, _ := restarted.Size(); rows != step.want || !restarted.Knows(question("7").Key) {
+			t.Fatalf("%d results are on disk, want %d with the one that was used", rows, step.want)
+		}
+	}
+}
+
 func TestGoldenRow(t *testing.T) {
 	c, disk := newClock(), newMemory()
 	table := openTable(disk, 1<<20, c.now)
