@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 
 	"github.com/sojourn-agents/sojourn/hostd/control"
@@ -124,6 +125,12 @@ func (c *console) enter(entry string) error {
 		return nil
 	case isDotCommand(trimmed):
 		return c.dotCommand(trimmed)
+	case slices.Contains([]string{"help", "exit", "quit"}, trimmed) && !slices.Contains(c.globals, trimmed):
+		return c.dotCommand("." + trimmed)
+	case sqlWrite.MatchString(trimmed) && !compiles("return "+trimmed):
+		return errors.New(`a line of SQL only reads. To write here, use db.exec("SQL"); at other hosts, .exec --on HOSTS "SQL"`)
+	case strings.HasPrefix(trimmed, "="): // as in lua5.1
+		return c.evaluate(trimmed[1:])
 	case isSQL(trimmed):
 		return c.command("query", "--format", string(c.format.Format), fmt.Sprint("--verbatim=", c.format.Verbatim), trimmed)
 	default:

@@ -19,7 +19,19 @@ local function is_ordinary_table(value)
   return type(value) == "table" and not (type(meta) == "table" and meta.__tostring)
 end
 
--- Rows are a list of tables that hold only plain values under names.
+local function is_names(value)
+  if not is_ordinary_table(value) then return false end
+  local count = 0
+  for index, name in next, value do
+    count = count + 1
+    if index ~= count or type(name) ~= "string" then return false end
+  end
+  return true
+end
+
+local SCALAR = { string = true, number = true, boolean = true }
+
+-- Rows are a list of tables that hold, under names, only scalars and lists of strings.
 local function is_rows(value)
   if not is_ordinary_table(value) then return false end
   local count, cells = 0, 0
@@ -27,8 +39,7 @@ local function is_rows(value)
     count = count + 1
     if index ~= count or not is_ordinary_table(row) then return false end
     for column, cell in next, row do
-      local kind = type(cell)
-      if type(column) ~= "string" or (kind ~= "string" and kind ~= "number" and kind ~= "boolean") then return false end
+      if type(column) ~= "string" or not (SCALAR[type(cell)] or is_names(cell)) then return false end
       cells = cells + 1
     end
   end

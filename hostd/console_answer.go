@@ -20,23 +20,20 @@ func (c *console) showAnswer(packed []byte) error {
 	if !ok {
 		return nil
 	}
-	c.globals = nil
-	for _, name := range elements(answer.Field("names")) {
-		c.globals = append(c.globals, name.String())
-	}
+	c.globals = texts(answer.Field("names"))
 	if problem := answer.Field("error"); !problem.IsNil() {
 		return errors.New(problem.String())
 	}
-	var texts []string
+	var words []string
 	for _, result := range elements(answer.Field("results")) {
 		if text, ok := result.AsString(); ok {
-			texts = append(texts, text)
+			words = append(words, text)
 		} else if err := c.showRows(elements(result)); err != nil {
 			return err
 		}
 	}
-	if len(texts) > 0 {
-		_, err = c.s.stdout.Write(forScreen([]byte(strings.Join(texts, "\t")+"\n"), c.s.screen))
+	if len(words) > 0 {
+		_, err = c.s.stdout.Write(forScreen([]byte(strings.Join(words, "\t")+"\n"), c.s.screen))
 	}
 	return err
 }
@@ -48,6 +45,13 @@ func elements(list vm.Value) (values []vm.Value) {
 		}
 	}
 	return values
+}
+
+func texts(list vm.Value) (found []string) {
+	for _, value := range elements(list) {
+		found = append(found, value.String())
+	}
+	return found
 }
 
 func (c *console) showRows(list []vm.Value) error {
@@ -89,5 +93,8 @@ func luaCell(value vm.Value) table.Cell {
 	if value.IsNil() {
 		return table.Null
 	}
-	return table.Text(value.String())
+	if text, ok := value.AsString(); ok {
+		return table.Text(text)
+	}
+	return table.List(texts(value))
 }

@@ -19,8 +19,9 @@ var dotCommands = []dotCommand{
 	{".tables", "", "list tables, with their holders and columns", "tables"},
 	{".views", "", "list this host's views", "view list"},
 	{".query", "[FLAGS] 'SQL'", "query with flags, such as --explain", "query"},
+	{".exec", "--on HOSTS 'SQL'", "write at each of those hosts", "exec"},
 	{".run", "FILE [ARG...]", "launch an agent and follow it", "run"},
-	{".inspect", "[ID]", "show an agent's stack and locals; by default the console's", "inspect"},
+	{".inspect", "ID", "show an agent's stack and locals", "inspect"},
 	{".logs", "ID", "print an agent's output", "logs"},
 	{".resume", "ID", "wake an agent", "resume"},
 	{".kill", "ID", "end an agent", "kill"},
@@ -54,10 +55,6 @@ func (c *console) dotCommand(line string) error {
 		return c.help()
 	case ".home":
 		return c.goHome()
-	case ".inspect":
-		if len(args) == 0 {
-			args = []string{c.id}
-		}
 	}
 	i := slices.Index(dotNames(), name)
 	if i < 0 {
