@@ -161,13 +161,13 @@ func (d *daemon) names(ctx context.Context, kind control.NameKind, send func([]s
 	return send(names)
 }
 
-func (d *daemon) sqlNames(ctx context.Context) (names []string) {
-	if schema, err := d.host.Site().Schema(ctx); err == nil {
-		for _, t := range schema.Tables {
-			names = append(names, t.Name)
-			for _, column := range t.Columns {
-				names = append(names, column.Name)
-			}
+func (d *daemon) sqlNames(ctx context.Context) []string {
+	names := []string{"_host", "_store"}
+	tables, _ := d.agents.Catalog.List(ctx) // if time runs out, those of the hosts that answered
+	for _, t := range tables {
+		names = append(names, t.Name)
+		for _, column := range t.Columns {
+			names = append(names, column.Name)
 		}
 	}
 	return names

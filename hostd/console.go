@@ -143,7 +143,7 @@ func (c *console) command(args ...string) error {
 	line := *c.s
 	ctx, release := signal.NotifyContext(line.ctx, os.Interrupt)
 	defer release()
-	line.ctx = ctx
+	line.ctx, line.stdin = ctx, nil
 	return line.execute(args...)
 }
 

@@ -56,13 +56,16 @@ db.query("SELECT * FROM t")
 type, pairs, next = nil
 (agent.receive())
 .nonsense
+.exec
+DELETE FROM t
+= {{name = "a", tags = {"b", "c"}}}
 .home
 host.name()
 .quit
 "never"
 `, "console")
-	wantText(t, got.Stdout, "1\ntrue\n42\t2\tshop\n a  b\n--  -\n 1  x\n22\n{1, \"two\", k = {41}}\nmail\nhq\n")
-	wantFailure(t, got, 1, "oops", "no command .nonsense", "2 lines failed")
+	wantText(t, got.Stdout, "1\ntrue\n42\t2\tshop\n a  b\n--  -\n 1  x\n22\n{1, \"two\", k = {41}}\nmail\nname  tags\n----  ----\na     b,c\nhq\n")
+	wantFailure(t, got, 1, "oops", "no command .nonsense", "is the console's", "db.exec", "4 lines failed")
 	wantParts(t, hq.Pipe(".hosts --format csv\n.help\n", "console").Stdout, "shop,true", ".inspect")
 	hostdtest.Eventually(t, "the consoles' agents are gone", func() bool { return len(hostdtest.Rows[agentRow](hq, "ps")) == 0 })
 

@@ -47,7 +47,9 @@ func (s *session) watchOnce(req *control.FollowRequest, f eventFlags) (last cont
 			s.showWaiting(news.Waiting)
 			continue
 		}
-		req.Skip += len(events)
+		for _, e := range events {
+			req.Skip += 1 + len(e.More)
+		}
 		if final := events[len(events)-1]; final.Last {
 			return final, s.show(events[:len(events)-1], f)
 		}
@@ -76,8 +78,10 @@ func (s *session) show(events []control.Event, f eventFlags) (err error) {
 	}
 	for _, e := range events {
 		if f.Format == table.JSON || e.Kind == control.Printed || e.Kind == control.Returned {
-			if text, err = appendEvent(text, e, f.Format == table.JSON); err != nil {
-				return errors.Join(flush(), err)
+			for _, e.Text = range slices.Insert(e.More, 0, e.Text) {
+				if text, err = appendEvent(text, e, f.Format == table.JSON); err != nil {
+					return errors.Join(flush(), err)
+				}
 			}
 			continue
 		}

@@ -71,10 +71,10 @@ func (d *daemon) follow(ctx context.Context, req control.FollowRequest, send fun
 			if !open {
 				return failure
 			}
-			news.Events = append(news.Events, event)
-			for size := 0; len(ready) > 0 && len(news.Events) < newsEvents && size < newsBytes; {
+			news.Add(event)
+			for n, size := 0, 0; len(ready) > 0 && n < newsEvents && size < newsBytes; n++ {
 				event = <-ready
-				news.Events = append(news.Events, event)
+				news.Add(event)
 				size += len(event.Text) + len(event.Values)
 			}
 		case <-time.After(lull):

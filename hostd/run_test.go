@@ -96,13 +96,13 @@ func TestRunAcrossHosts(t *testing.T) {
 	})
 
 	t.Run("run outlives its daemon", func(t *testing.T) {
-		running := startJob(t, hq.Command("run", "-e", `print(agent.id()) return (agent.receive())`))
+		running := startJob(t, hq.Command("run", "-e", `print("a") print("b") print(agent.id()) return (agent.receive())`))
 		running.await("@hq\n")
-		id := strings.TrimSpace(running.stdout.String())
+		id := lastLine(running.stdout.String())
 		hq.Kill()
 		hq.Start()
 		hq.Run("send", id, "7")
-		wantText(t, running.wait().Stdout, id+"\n7\n")
+		wantText(t, running.wait().Stdout, "a\nb\n"+id+"\n7\n")
 	})
 
 	t.Run("an order waits for an offline host", func(t *testing.T) {

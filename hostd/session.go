@@ -23,8 +23,8 @@ import (
 type session struct {
 	ctx            context.Context // ends on Ctrl-C
 	dir            string
-	dirFlag        string // as it was typed, if it was
-	stdin          *os.File
+	dirFlag        string   // as it was typed, if it was
+	stdin          *os.File // nil while the console has it
 	stdout, stderr io.Writer
 	screen         bool // stdout is a terminal
 	meter          *meter
@@ -116,6 +116,9 @@ func (s *session) report(err error) {
 
 // readInput reads all of standard input, unless Ctrl-C comes first.
 func (s *session) readInput() ([]byte, error) {
+	if s.stdin == nil {
+		return nil, errors.New("standard input is the console's; give the text as an argument")
+	}
 	r, w := io.Pipe()
 	go func() {
 		_, err := io.Copy(w, s.stdin)

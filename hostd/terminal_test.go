@@ -22,7 +22,7 @@ func openPane(t *testing.T, command string) pane {
 	dir, err := os.MkdirTemp("", "tmux") // short enough for a socket
 	check(t, err)
 	p := pane{t, filepath.Join(dir, "socket")}
-	p.tmux("new-session", "-d", "-x", "160", "-y", "200", "sh", "-c", command+"; echo ended with $?; read line")
+	p.tmux("-u", "new-session", "-d", "-x", "160", "-y", "200", "sh", "-c", command+"; echo ended with $?; read line")
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(p.screen())
@@ -59,13 +59,17 @@ func TestConsoleInATerminal(t *testing.T) {
 	p.press("42\nshop-2>", " + 1", "Enter")
 	p.press("shop-2> answer + 1", "Up")
 	p.press("\nshop-2>", "C-c")
-	p.press("\nshop-2>", "function twice(n)", "Enter", "return 2 * n", "Enter", "end", "Enter")
+	p.press("\nshop-2>", "function twice(n)", "Enter", "return 2 * n", "Enter", "end ", "Enter")
 	p.press("spinning", "print('spinning') agent.checkpoint() while true do end", "Enter")
 	p.press("interrupted\nshop-2>", "C-c")
 	p.press("82\nshop-2>", "twice(answer)", "Enter")
 	p.press("count(quantity", "SELECT count(quan", "Tab")
 	p.press("FROM orders", ") AS n FROM ord", "Tab")
-	p.press("15000\nshop-2>", "Enter")
+	p.press("15001\nshop-2>", "Enter")
+	p.press("é日本ü\nshop-2>", `"éü"`, "Left", "Left", "日本", "Enter")
+	p.tmux("set-buffer", "a = 5\nSELECT 1 AS one;\na + 1")
+	p.tmux("paste-buffer", "-p")
+	p.press("  1\n6\nshop-2>", "Enter")
 	p.press("shop-2> .home", ".hom", "Tab")
 	p.press("\nhq>", "Enter")
 	p.press(`\x1b[2J`+"\nhq>", `print("\27[2J")`, "Enter")

@@ -37,14 +37,26 @@ type Event struct {
 	Agent, Host     string
 	Time            time.Time
 	Text, Traceback string
-	Values          []byte // packed by vm.Pack
-	Last            bool   // the end of the agent that is followed
+	More            []string // further lines that were printed with Text
+	Values          []byte   // packed by vm.Pack
+	Last            bool     // the end of the agent that is followed
 }
 
 // News is what has happened since the last News: some events, or else why there are none.
 type News struct {
 	Events  []Event
 	Waiting string
+}
+
+// Add appends an event. Lines that were printed together share one.
+func (n *News) Add(e Event) {
+	if len(n.Events) > 0 && e.Kind == Printed {
+		if last := &n.Events[len(n.Events)-1]; last.Kind == Printed && last.Agent == e.Agent && last.Host == e.Host && last.Time.Equal(e.Time) {
+			last.More = append(last.More, e.Text)
+			return
+		}
+	}
+	n.Events = append(n.Events, e)
 }
 
 // AgentRequest names an agent.
