@@ -25,24 +25,25 @@ type sojourn struct {
 
 func newSojourn(t hostdtest.TB, l *links) *sojourn {
 	s := &sojourn{t: t, fleet: hostdtest.New(t), links: l}
-	s.add("coordinator")
+	s.enrol("coordinator").Start()
 	return s
 }
 
-func (s *sojourn) add(name string) *hostdtest.Host {
+func (s *sojourn) enrol(name string) *hostdtest.Host {
 	options := []hostdtest.Option{hostdtest.Set("cache.off", "true")}
 	if s.links != nil {
 		listen, advertise := s.links.udp()
 		options = append(options, hostdtest.Flags("--listen", listen, "--advertise", advertise))
 	}
-	s.hosts = append(s.hosts, s.fleet.Add(name, options...))
+	s.hosts = append(s.hosts, s.fleet.Enrol(name, options...))
 	return s.hosts[len(s.hosts)-1]
 }
 
 func startFleet(t hostdtest.TB, tables []table, l *links) *sojourn {
 	s, byName := newSojourn(t, l), map[string]*hostdtest.Host{}
 	for _, name := range sites {
-		byName[name] = s.add(name)
+		byName[name] = s.enrol(name)
+		byName[name].Start()
 	}
 	for _, table := range tables {
 		for i, holder := range table.holders {
@@ -120,19 +121,25 @@ func pointQuery(s *sojourn) {
 	fmt.Printf("| each further round trip of that agent | %.2f | %.1f× | |\n\n", underWay, query/underWay)
 }
 
-// manyHosts times count(*) as the fleet grows.
+// manyHosts times count(*) as a table is declared over more and more of a large fleet.
 func manyHosts(t hostdtest.TB) {
 	const rows = 1000
 	s := newSojourn(t, nil)
 	defer s.stop()
+	var names []string
+	for i := range *maxHosts {
+		names = append(names, s.enrol(fmt.Sprint("shop", i+1)).Name)
+	}
+	for _, shop := range s.hosts[1:] {
+		shop.Start()
+	}
+	s.hosts[0].Run("exec", "--on", strings.Join(names, ","), fmt.Sprintf(`CREATE TABLE orders AS
+		WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < %d) SELECT id FROM n`, rows))
 	fmt.Println("| count(*) over hosts | ms | ms for each host |\n|--:|--:|--:|")
 	for _, hosts := range []int{*maxHosts / 10, *maxHosts / 4, *maxHosts / 2, *maxHosts} {
-		for len(s.hosts) <= hosts {
-			s.add(fmt.Sprint("shop", len(s.hosts))).Run("exec", fmt.Sprintf(`CREATE TABLE orders AS
-				WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < %d) SELECT id FROM n`, rows))
-		}
-		s.hosts[0].Run("tables", "split", "orders")
-		took := ms(medians(21, func(int) { s.expect(hosts*rows, control.QueryRequest{SQL: "SELECT count(*) FROM orders"}) })[0])
+		s.hosts[0].Run("tables", "split", "orders", "--on", strings.Join(names[:hosts], ","))
+		time.Sleep(time.Second) // for the declaration to spread
+		took := ms(medians(11, func(int) { s.expect(hosts*rows, control.QueryRequest{SQL: "SELECT count(*) FROM orders"}) })[0])
 		fmt.Printf("| %d | %.1f | %.2f |\n", hosts, took, took/float64(hosts))
 	}
 }
