@@ -121,7 +121,7 @@ func pointQuery(s *sojourn) {
 	fmt.Printf("| each further round trip of that agent | %.2f | %.1f× | |\n\n", underWay, query/underWay)
 }
 
-// manyHosts times count(*) as a table is declared over more and more of a large fleet.
+// manyHosts times count(*) of tables that are split over more and more of a large fleet.
 func manyHosts(t hostdtest.TB) {
 	const rows = 1000
 	s := newSojourn(t, nil)
@@ -133,13 +133,17 @@ func manyHosts(t hostdtest.TB) {
 	for _, shop := range s.hosts[1:] {
 		shop.Start()
 	}
-	s.hosts[0].Run("exec", "--on", strings.Join(names, ","), fmt.Sprintf(`CREATE TABLE orders AS
-		WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < %d) SELECT id FROM n`, rows))
+	sizes := []int{*maxHosts / 10, *maxHosts / 4, *maxHosts / 2, *maxHosts}
+	var counts []func(int)
+	for i, hosts := range sizes {
+		name, holders := fmt.Sprint("orders", i), strings.Join(names[:hosts], ",")
+		s.hosts[0].Run("exec", "--on", holders, fmt.Sprintf(`CREATE TABLE %s AS
+			WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < %d) SELECT id FROM n`, name, rows))
+		s.hosts[0].Run("tables", "split", name, "--on", holders)
+		counts = append(counts, func(int) { s.expect(hosts*rows, control.QueryRequest{SQL: "SELECT count(*) FROM " + name}) })
+	}
 	fmt.Println("| count(*) over hosts | ms | ms for each host |\n|--:|--:|--:|")
-	for _, hosts := range []int{*maxHosts / 10, *maxHosts / 4, *maxHosts / 2, *maxHosts} {
-		s.hosts[0].Run("tables", "split", "orders", "--on", strings.Join(names[:hosts], ","))
-		time.Sleep(time.Second) // for the declaration to spread
-		took := ms(medians(11, func(int) { s.expect(hosts*rows, control.QueryRequest{SQL: "SELECT count(*) FROM orders"}) })[0])
-		fmt.Printf("| %d | %.1f | %.2f |\n", hosts, took, took/float64(hosts))
+	for i, took := range medians(15, counts...) {
+		fmt.Printf("| %d | %.1f | %.2f |\n", sizes[i], ms(took), ms(took)/float64(sizes[i]))
 	}
 }
