@@ -308,6 +308,10 @@ func (n *Node) enrolment(members *roster.Roster, key roster.Key, app application
 	case holder != nil:
 		entries = revocations(members, app.Name)
 		inv.Tags = append(inv.Tags, holder.Tags...)
+	case inv.Replace != "": // it was revoked first, as a stolen machine would be
+		if bearers := members.Bearers(app.Name); len(bearers) > 0 {
+			inv.Tags = append(inv.Tags, bearers[len(bearers)-1].Tags...)
+		}
 	}
 	for _, host := range members.Members() {
 		if host.Listening() && host.Address == app.Address && host != holder {

@@ -144,6 +144,22 @@ func TestOtherAdminsEnrolWithTheFounderGone(t *testing.T) {
 	f.reaches("van", "away")
 }
 
+func TestARevokedHostPassesItsTagsToItsReplacement(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	hq := f.nodes["hq"]
+	f.addBy("hq", "shop", dialsOut, Invitation{Tags: []string{"north"}})
+	for _, move := range [][]string{{"-north", "south"}, {"-south", "west"}} {
+		f.ok(hq.Tag("shop", move...))
+		f.stop("shop")
+		f.ok(hq.Revoke("shop"))
+		f.ok(os.RemoveAll(f.dir("shop")))
+		if got := f.addBy("hq", "shop", dialsOut, Invitation{Replace: "shop"}).Self().Tags; !slices.Equal(got, move[1:]) {
+			t.Errorf("the replacement has the tags %q", got)
+		}
+	}
+}
+
 func TestAddressesAreSettled(t *testing.T) {
 	for given, want := range map[Config]string{
 		{Listen: "192.0.2.7"}:                             "192.0.2.7:7400 ",

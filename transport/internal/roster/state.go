@@ -26,13 +26,14 @@ type state struct {
 	authority
 	enrolled     map[Key]*Host
 	byName       map[string]*Host
+	bearers      map[string][]*Host
 	members      []*Host
 	declarations map[string][]byte
 	history      []can.Change[Key]
 }
 
 func evaluate(fleet Key, entries []*held) state {
-	s := state{authority: judge(fleet, entries), declarations: map[string][]byte{}}
+	s := state{authority: judge(fleet, entries), bearers: map[string][]*Host{}, declarations: map[string][]byte{}}
 	s.enrolled, s.byName = make(map[Key]*Host, len(s.enrolments)), make(map[string]*Host, len(s.enrolments))
 	for key, e := range s.enrolments {
 		s.enrolled[key] = &Host{Key: key, Name: e.Name, Admin: e.Admin, Address: e.Address, Metered: e.Metered, Enroller: e.Signer}
@@ -40,10 +41,13 @@ func evaluate(fleet Key, entries []*held) state {
 	}
 	hasZone := map[Key]bool{}
 	for _, e := range entries {
+		host := s.enrolled[e.Host]
+		if e == s.enrolments[e.Host] {
+			s.bearers[host.Name] = append(s.bearers[host.Name], host)
+		}
 		if !s.inForce(e) {
 			continue
 		}
-		host := s.enrolled[e.Host]
 		switch {
 		case e.Kind == Declare && len(e.Value) == 0:
 			delete(s.declarations, e.Name)
@@ -103,16 +107,8 @@ func (s *state) Host(key Key) *Host {
 // Enrolled is like Host, but also finds one that was revoked or lost its name.
 func (s *state) Enrolled(key Key) *Host { return s.enrolled[key] }
 
-// Bearers returns every host that was ever given a name.
-func (s *state) Bearers(name string) []*Host {
-	var bearers []*Host
-	for _, h := range s.enrolled {
-		if h.Name == name {
-			bearers = append(bearers, h)
-		}
-	}
-	return bearers
-}
+// Bearers returns every host that was ever given a name, in the order of their enrolment.
+func (s *state) Bearers(name string) []*Host { return s.bearers[name] }
 
 // Declarations returns the latest value of each key. It must not be changed.
 func (s *state) Declarations() map[string][]byte { return s.declarations }
