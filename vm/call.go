@@ -201,22 +201,20 @@ func (c *Call) Wait() error {
 		c.m.stop(running)
 		return err
 	}
-	return errSwitched
+	return switched{}
 }
 
 // suspend gives the call a frame, with its first count arguments.
 func (c *Call) suspend(r role, count int) error {
 	c.m.ensure(c.m.thread, c.slot+count+2)
-	return c.m.pushRole(r, place{
-		base: int32(c.slot + 1), slot: int32(c.slot), result: int32(c.result), count: int32(count), want: int16(c.want),
-	})
+	return c.m.push(r, c.slot, count, c.result, c.want)
 }
 
 // delegate ends the call by making another in its place.
 func (c *Call) delegate(call ...Value) error {
 	c.m.put(c.m.thread, c.slot, call)
 	c.args = len(call) - 1
-	return errDelegate
+	return delegated{}
 }
 
 // callAbove suspends the call, and calls the function at a slot with the args after it.
@@ -226,7 +224,7 @@ func (c *Call) callAbove(r role, count, args, want int) error {
 	}
 	slot := c.slot + 1 + count
 	c.slot, c.args, c.result, c.want = slot, args, slot, want
-	return errDelegate
+	return delegated{}
 }
 
 // callBack makes a call, and then calls this function again with state and the result as its arguments.
@@ -243,7 +241,7 @@ func (c *Call) pause(args ...Value) error {
 		return err
 	}
 	c.m.fuel = min(c.m.fuel, -1)
-	return errSwitched
+	return switched{}
 }
 
 func (c *Call) self() *closure { return c.m.thread.stack[c.slot].closure() }

@@ -225,12 +225,16 @@ func prepare(in bc.Instruction, constants []Value) instruction {
 		ready.op, ready.d = opGetItem+in.Op-bc.GetField, int32(item-1)
 	case !ready.k.isString() && (isField || in.Op == bc.Self || in.Op == bc.GetGlobal || in.Op == bc.SetGlobal):
 		ready.op = opSlow
+	case ready.k.isLongString() && in.Op != bc.Load:
+		ready.op = opSlow
 	case in.Op == bc.SubK && in.C != 0:
 		ready.op = opKSub
 	case in.Op == bc.DivK && in.C != 0:
 		ready.op = opKDiv
 	case in.Op == bc.ModK && in.C != 0:
 		ready.op = opSlow
+	case in.Op == bc.IterCall:
+		ready.count = 2
 	case in.Op == bc.Return && in.B == 1:
 		ready.op = opReturnOne
 	}

@@ -5,8 +5,8 @@ import (
 )
 
 // interpret runs the common case of each instruction. It returns the first one that needs
-// more, for operate to do, or nil when the fuel is spent. It calls nothing, which is what lets
-// Go keep its variables in the processor's registers.
+// more, for operate to do, or nil when the fuel is spent. What it calls neither fails nor
+// moves the stack, and the commonest cases call nothing.
 func (m *Machine) interpret() *instruction {
 	th := m.thread
 	in, r := th.frame().ip, th.registers(th.frame())
@@ -72,33 +72,37 @@ func (m *Machine) interpret() *instruction {
 			t = r.at(in.b).table()
 			goto setField
 		case bc.GetTable:
-			object, key := r.at(in.b), r.at(in.c).float()
-			i := int(key)
-			if !object.isTable() || float64(i) != key {
+			object, key := r.at(in.b), r.at(in.c)
+			if !object.isTable() {
 				goto slow
 			}
-			array := object.table().array
-			if uint(i-1) >= uint(len(array)) || array[i-1].IsNil() {
+			array, i := object.table().array, int(key.float())
+			if float64(i) == key.float() && uint(i-1) < uint(len(array)) && !array[i-1].IsNil() {
+				*a = array[i-1]
+			} else if !object.table().quickGet(*key, a) {
 				goto slow
 			}
-			*a = array[i-1]
 		case opGetItem:
 			if !r.at(in.b).isTable() {
 				goto slow
 			}
 			array, i := r.at(in.b).table().array, int(in.d)
-			if uint(i) >= uint(len(array)) || array[i].IsNil() {
+			if uint(i) < uint(len(array)) && !array[i].IsNil() {
+				*a = array[i]
+			} else if !r.at(in.b).table().quickGet(in.k, a) {
 				goto slow
 			}
-			*a = array[i]
 		case bc.SetTable:
-			object, key := r.at(in.b), r.at(in.c).float()
-			i := int(key)
-			if !object.isTable() || float64(i) != key || a.IsNil() || !object.table().replaceOrAppend(i-1, a) {
+			object, key := r.at(in.b), r.at(in.c)
+			if !object.isTable() {
+				goto slow
+			}
+			i := int(key.float())
+			if (float64(i) != key.float() || !object.table().replaceOrAppend(i-1, a)) && !m.quickSet(object.table(), *key, *a) {
 				goto slow
 			}
 		case opSetItem:
-			if object := r.at(in.b); !object.isTable() || a.IsNil() || !object.table().replaceOrAppend(int(in.d), a) {
+			if object := r.at(in.b); !object.isTable() || !object.table().replaceOrAppend(int(in.d), a) {
 				goto slow
 			}
 
@@ -193,27 +197,29 @@ func (m *Machine) interpret() *instruction {
 		case bc.Test:
 			in = in.branch(a.Truthy())
 		case bc.Eq:
-			equal, sure := quickEqual(a, r.at(in.b))
-			if !sure {
+			b := r.at(in.b)
+			if a.n == b.n && a.p != b.p && (a.isLongString() || a.isTable() && a.table().meta.has(eventEq)) {
 				goto slow
 			}
-			in = in.branch(equal)
+			in = in.branch(a.Equal(*b))
 		case bc.EqK:
-			equal, sure := quickEqual(a, &in.k)
-			if !sure {
-				goto slow
-			}
-			in = in.branch(equal)
+			in = in.branch(a.Equal(in.k))
 		case bc.Lt:
-			if !a.isNumber() || !r.at(in.b).isNumber() {
+			if b := r.at(in.b); a.isNumber() && b.isNumber() {
+				in = in.branch(a.float() < b.float())
+			} else if a.isShortString() && b.isString() {
+				in = in.branch(a.text() < b.text())
+			} else {
 				goto slow
 			}
-			in = in.branch(a.float() < r.at(in.b).float())
 		case bc.Le:
-			if !a.isNumber() || !r.at(in.b).isNumber() {
+			if b := r.at(in.b); a.isNumber() && b.isNumber() {
+				in = in.branch(a.float() <= b.float())
+			} else if a.isShortString() && b.isString() {
+				in = in.branch(a.text() <= b.text())
+			} else {
 				goto slow
 			}
-			in = in.branch(a.float() <= r.at(in.b).float())
 		case bc.LtK:
 			if !a.isNumber() {
 				goto slow
@@ -250,12 +256,21 @@ func (m *Machine) interpret() *instruction {
 				goto loop
 			}
 		case bc.IterCall:
-			if !a.IsFunction() || !a.after(1).isTable() || in.want > 2 || a.closure().proto.iterator == 0 {
+			if !a.IsFunction() {
+				goto slow
+			}
+			if a.closure().proto.iterator == 0 {
+				*a.after(3), *a.after(4), *a.after(5) = *a, *a.after(1), *a.after(2)
+				a = a.after(3)
+				goto call
+			}
+			if !a.after(1).isTable() || in.want > 2 {
 				goto slow
 			}
 			t = a.after(1).table()
 			key := a.after(2)
-			if i := int(key.float()); uint(i) < uint(len(t.array)) && *key == integer(i) && i > 0 && !t.array[i].IsNil() {
+			if i := int(key.float()); uint(i) < uint(len(t.array)) && *key == integer(i) && !t.array[i].IsNil() &&
+				(i > 0 || a.closure().proto.iterator == iteratesList) {
 				*key, *a.after(4) = integer(i+1), t.array[i]
 			} else if at := int(t.cursor); 0 < at && at < len(t.entries) && t.entries[at-1].key == *key &&
 				!t.entries[at].value.IsNil() && !key.IsNil() && a.closure().proto.iterator == iteratesPairs {
@@ -276,23 +291,19 @@ func (m *Machine) interpret() *instruction {
 			if !a.IsFunction() {
 				goto slow
 			}
-			p, n := a.closure().proto, len(th.frames)
-			caller := &th.frames[n-1]
-			slot := caller.base + int32(in.a.register())
-			if p.entry == nil || n == cap(th.frames) || int(slot)+p.room > len(th.stack) {
+			goto call
+		case bc.TailCall:
+			if !a.IsFunction() || in.count == many {
 				goto slow
 			}
-			args := int(in.count)
-			if args == many {
-				args = max(0, th.top-int(slot)-1)
+			p, f := a.closure().proto, th.frame()
+			if p.entry == nil || int(f.slot)+p.room > len(th.stack) {
+				goto slow
 			}
-			for ; args < p.params; args++ {
-				*a.after(1 + args) = Nil
-			}
-			caller.ip = in
-			th.frames = th.frames[:n+1]
-			th.frames[n].place = place{base: slot + 1, slot: slot, result: slot, want: in.want}
-			in, r = p.entry, registers{a.after(1)}
+			callee := &th.stack[f.slot]
+			callee.fill(p.params+1, a, int(in.count)+1)
+			f.base, f.count, f.tail = f.slot+1, 0, true
+			in, r = p.entry, registers{callee.after(1)}
 			if m.fuel -= p.cost; m.fuel < 0 {
 				goto spent
 			}
@@ -304,42 +315,46 @@ func (m *Machine) interpret() *instruction {
 			th.stack[f.result], th.top = *a, int(f.result)+1
 			goto leave
 		case bc.Return:
-			f := th.frame()
-			if f.want > 1 || in.count != 0 {
+			f, count := th.frame(), int(in.count)
+			if count == many {
+				count = th.top - th.slotOf(a)
+			}
+			want := int(f.want)
+			if want == many {
+				want = count
+			}
+			if uint(count) > mostQuickValues || int(f.result)+want >= len(th.stack) {
 				goto slow
 			}
-			th.stack[f.result], th.top = Nil, int(f.result)
+			th.stack[f.result].fill(want, a, count)
+			th.top = int(f.result) + want
 			goto leave
+		case bc.Vararg:
+			f, want := th.frame(), int(in.want)
+			if want == many {
+				want = int(f.count)
+			}
+			if th.top = th.slotOf(a) + want; want > mostQuickValues || th.top >= len(th.stack) {
+				th.top = 0
+				goto slow
+			}
+			a.fill(want, &th.stack[f.base-1-f.count], int(f.count))
 		default:
 			goto slow
 		}
 		continue
 
 	getField:
-		for range maxQuickChain {
-			if t.filter&in.k.filterBit() != 0 {
-				at := int(m.hints[in.site])
-				if at >= len(t.entries) || t.entries[at].key != in.k {
-					if at = t.scan(&in.k); at == unsure {
-						goto slow
-					} else if at >= 0 {
-						m.hints[in.site] = uint8(at)
-					}
-				}
-				if at >= 0 && !t.entries[at].value.IsNil() {
-					*a = t.entries[at].value
-					goto next
-				}
-			}
-			if t.meta == nil {
-				*a = Nil
-				goto next
-			}
-			if t = t.meta.parent(); t == nil {
-				break
+		if at := int(m.hints[in.site]); at < len(t.entries) {
+			if e := &t.entries[at]; e.key == in.k && !e.value.IsNil() {
+				*a = e.value
+				continue
 			}
 		}
-		goto slow
+		if !m.quickField(t, in, a) {
+			goto slow
+		}
+		continue
 
 	setField:
 		if at := int(m.hints[in.site]); at < len(t.entries) && !t.shared {
@@ -348,7 +363,33 @@ func (m *Machine) interpret() *instruction {
 				continue
 			}
 		}
-		goto slow
+		if !m.quickSetField(t, in, *a) {
+			goto slow
+		}
+		continue
+
+	call:
+		{
+			p, n, slot := a.closure().proto, len(th.frames), th.slotOf(a)
+			if p.entry == nil || n == cap(th.frames) || slot+p.room > len(th.stack) {
+				goto slow
+			}
+			args := int(in.count)
+			if args == many {
+				args = max(0, th.top-slot-1)
+			}
+			for ; args < p.params; args++ {
+				*a.after(1 + args) = Nil
+			}
+			th.frames[n-1].ip = in
+			th.frames = th.frames[:n+1]
+			th.frames[n].place = place{base: int32(slot + 1), slot: int32(slot), result: int32(slot), want: in.want}
+			in, r = p.entry, registers{a.after(1)}
+			if m.fuel -= p.cost; m.fuel < 0 {
+				goto spent
+			}
+			continue
+		}
 
 	leave:
 		th.frames = th.frames[:len(th.frames)-1]
@@ -360,7 +401,6 @@ func (m *Machine) interpret() *instruction {
 		if in = in.jump(); m.fuel < 0 {
 			goto spent
 		}
-	next:
 	}
 
 slow:
@@ -371,7 +411,8 @@ spent:
 	return nil
 }
 
-const maxQuickChain = 8
+// mostQuickValues are moved without a charge of fuel.
+const mostQuickValues = 16
 
 func (in *instruction) branch(condition bool) *instruction {
 	if condition == (in.c != 0) {
@@ -395,56 +436,4 @@ func smallModulo(a, b float64) (rest float64, ok bool) {
 		floor--
 	}
 	return a - float64(floor*b) + 0, -1<<52 < quotient && quotient < 1<<52
-}
-
-// quickEqual is not sure of strings that may have the same bytes, or of tables with a metatable.
-func quickEqual(a, b *Value) (equal, sure bool) {
-	if a.p == b.p {
-		return a.n == b.n && !a.isNumber() || a.float() == b.float(), true
-	}
-	return false, a.n != b.n || a.isTable() && a.table().meta == nil
-}
-
-// unsure is a result of scan.
-const unsure = -2
-
-// scan is find, for the keys that can be told by their pointer.
-func (t *Table) scan(key *Value) int {
-	if len(t.entries) > 4*fewEntries {
-		return unsure
-	}
-	for at := range t.entries {
-		if found := &t.entries[at].key; found.n == key.n {
-			if found.p != key.p {
-				return unsure
-			}
-			return at
-		}
-	}
-	return -1
-}
-
-// parent returns the __index of a metatable, if that is a table and where it was last time.
-func (t *Table) parent() *Table {
-	if at := int(t.parentSlot); at < len(t.entries) {
-		if e := &t.entries[at]; e.key == eventIndex && e.value.isTable() {
-			return e.value.table()
-		}
-	}
-	return nil
-}
-
-// replaceOrAppend stores a value that is not nil at a place in the array, if nothing else need happen.
-func (t *Table) replaceOrAppend(at int, value *Value) bool {
-	if uint(at) < uint(len(t.array)) {
-		if t.meta != nil && t.array[at].IsNil() {
-			return false
-		}
-	} else if at == len(t.array) && at < cap(t.array) && t.meta == nil && !t.numberKeys {
-		t.array = t.array[:at+1]
-	} else {
-		return false
-	}
-	t.array[at] = *value
-	return true
 }

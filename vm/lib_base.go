@@ -399,11 +399,11 @@ func baseCollectGarbage(c *Call) error {
 	if err != nil {
 		return err
 	}
-	clear(c.m.thread.stack[c.slot+c.args+1:])
 	switch option {
 	case "count":
-		return c.giveOne(number(float64(c.m.measure()) / 1024))
+		return c.giveOne(number(c.m.kilobytes()))
 	case "collect":
+		clear(c.m.thread.stack[c.slot+c.args+1:])
 		c.m.measure()
 	case "step":
 		return c.giveOne(trueValue)
@@ -414,4 +414,4 @@ func baseCollectGarbage(c *Call) error {
 	return c.giveOne(integer(0))
 }
 
-func baseGCInfo(c *Call) error { return c.giveOne(number(math.Floor(float64(c.m.measure()) / 1024))) }
+func baseGCInfo(c *Call) error { return c.giveOne(number(math.Floor(c.m.kilobytes()))) }

@@ -72,11 +72,11 @@ func (c *Call) resume(as role, co *thread, args []Value) error {
 	c.m.switchTo(co)
 	if len(co.frames) > 1 {
 		c.m.finish(co, args)
-		return errSwitched
+		return switched{}
 	}
 	c.m.put(co, 2, args)
 	c.slot, c.args, c.result, c.want = 1, len(args), 1, many
-	return errDelegate
+	return delegated{}
 }
 
 func coroutineResume(c *Call) error {
@@ -109,7 +109,7 @@ func coroutineYield(c *Call) error {
 		return err
 	}
 	c.m.handBack(c.Args())
-	return errSwitched
+	return switched{}
 }
 
 func coroutineStatus(c *Call) error {

@@ -59,6 +59,9 @@ func power(x, y float64) float64 {
 	if y == 2 {
 		return x * x
 	}
+	if x == 2 && y == math.Trunc(y) && math.Abs(y) < 1024 {
+		return math.Ldexp(1, int(y))
+	}
 	if n := math.Abs(y); n == math.Trunc(n) && n < 1<<20 {
 		result, factor := wide{high: 1}, wide{high: x}
 		for n := int(n); n > 0; n >>= 1 {

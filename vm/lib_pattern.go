@@ -10,25 +10,29 @@ import (
 // patterns is a machine's one search in progress, and the patterns it used last.
 type patterns struct {
 	pattern.Matcher
-	recent [16]*pattern.Pattern
+	recent [16][4]*pattern.Pattern // by hash, newest first
 }
 
-func (m *Machine) pattern(source string, anchors bool) (*pattern.Pattern, error) {
-	const longestKept = 256
+func (m *Machine) pattern(source Value, anchors bool) (*pattern.Pattern, error) {
+	const largestKept = 16 << 10
 	if m.patterns == nil {
 		m.patterns = new(patterns)
 	}
-	kept := &m.patterns.recent[String(source).n%uint64(len(m.patterns.recent))]
-	if p := *kept; p != nil && p.Source == source && p.Anchored == (anchors && strings.HasPrefix(source, "^")) {
-		return p, nil
+	text, kept := source.text(), &m.patterns.recent[source.n%uint64(len(m.patterns.recent))]
+	for _, p := range kept {
+		if p != nil && p.Source == text && p.Anchored == (anchors && strings.HasPrefix(text, "^")) {
+			return p, nil
+		}
 	}
-	if err := m.reserve(pattern.Footprint(source)); err != nil {
+	size := pattern.Footprint(text)
+	if err := m.reserve(size); err != nil {
 		return nil, err
 	}
-	m.fuel -= 4 * len(source)
-	p := pattern.Compile(source, anchors)
-	if len(source) <= longestKept {
-		*kept = p
+	m.fuel -= 4 * len(text)
+	p := pattern.Compile(text, anchors)
+	if size <= largestKept {
+		copy(kept[1:], kept[:])
+		kept[0] = p
 	}
 	return p, nil
 }
@@ -89,11 +93,15 @@ func (c *Call) giveCaptures(p *pattern.Pattern, subject string) error {
 	return c.give(results...)
 }
 
-func (c *Call) subjectAndPattern() (subject, source string, err error) {
-	if subject, err = c.String(1); err == nil {
-		source, err = c.String(2)
+func (c *Call) subjectAndPattern() (subject string, source Value, err error) {
+	if subject, err = c.String(1); err != nil {
+		return "", Nil, err
 	}
-	return subject, source, err
+	if source = c.Arg(2); source.isString() {
+		return subject, source, nil
+	}
+	text, err := c.String(2)
+	return subject, String(text), err
 }
 
 func stringFind(c *Call) error  { return c.findOrMatch(true) }
@@ -109,7 +117,7 @@ func (c *Call) findOrMatch(find bool) error {
 		return err
 	}
 	from = min(max(0, fromEnd(from, len(subject))-1), len(subject))
-	if find && (c.Arg(4).Truthy() || !strings.ContainsAny(source, pattern.Specials)) {
+	if source := source.text(); find && (c.Arg(4).Truthy() || pattern.IsPlain(source)) {
 		at := strings.Index(subject[from:], source)
 		if at < 0 {
 			c.Spend((len(subject) - from + len(source)) / bytesPerFuel)
@@ -152,14 +160,14 @@ func stringGmatch(c *Call) error {
 	if err != nil {
 		return err
 	}
-	return c.giveOne(c.Closure("string.gmatch.next", String(subject), String(source), integer(0)))
+	return c.giveOne(c.Closure("string.gmatch.next", String(subject), source, integer(0)))
 }
 
 func gmatchNext(c *Call) error {
 	subject, _ := c.Upvalue(gmatchSubject).AsString()
-	source, _ := c.Upvalue(gmatchPattern).AsString()
+	source := c.Upvalue(gmatchPattern)
 	from, _ := c.Upvalue(gmatchFrom).whole()
-	if from < 0 || from > len(subject) {
+	if from < 0 || from > len(subject) || !source.isString() {
 		return nil
 	}
 	p, err := c.m.pattern(source, false)

@@ -153,7 +153,7 @@ func (c *Call) builtin(name string) Value { return c.m.library.function(name).bu
 func (l *Library) RegisterLua(name string, code *Code) {
 	l.Register(name, func(c *Call) error {
 		c.m.thread.stack[c.slot] = c.m.load(code, c.m.globals())
-		return errDelegate
+		return delegated{}
 	})
 }
 

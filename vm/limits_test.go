@@ -129,6 +129,9 @@ func TestSourceIsBounded(t *testing.T) {
 }
 
 func TestSnapshotIsBounded(t *testing.T) {
+	const cache = `local cache = setmetatable({}, { __mode = "k" }) for i = 1, 20 do cache[{}] = ("x"):rep(1e5) .. i wait() end`
+	sameLines(t, "a weak cache", startCode(t, compile(t, cache), tight()).finish(), "")
+
 	a := startCode(t, compile(t, `local s = ("x"):rep(1.5 * 2^20) wait() return s`), tight())
 	a.Run(plenty)
 	_, _, err := a.Snapshot()

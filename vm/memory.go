@@ -26,8 +26,7 @@ func (m *Machine) checkMemory(more int) error {
 	limit := m.limits.Memory
 	if more <= min(limit, maxString) {
 		live := m.measure()
-		// Some slack keeps a program that is near its limit from measuring all the time.
-		if m.room = max(limit-live, limit/16); live+more <= limit {
+		if live+more <= limit {
 			return nil
 		}
 		// A table grows first and is charged after, so catching the error must not be a way to go on.
@@ -279,5 +278,10 @@ func (m *Machine) measure() int {
 	c.spread()
 	c.clearWeakTables()
 	m.fuel -= c.work
+	// Some slack keeps a program that is near its limit from measuring all the time.
+	m.room = max(m.limits.Memory-c.size, m.limits.Memory/16)
 	return c.size
 }
+
+// kilobytes is what was live when last measured, and all that has been allocated since.
+func (m *Machine) kilobytes() float64 { return float64(m.limits.Memory-m.room) / 1024 }

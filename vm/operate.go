@@ -49,22 +49,22 @@ func (m *Machine) operate(in *instruction) error {
 		return m.prepareFor(in, a)
 
 	case bc.GetTable:
-		return m.index(r.at(in.b), *r.at(in.c), slot, in)
+		return m.index(r.at(in.b), *r.at(in.c), slot)
 	case bc.GetField, opGetItem:
-		return m.index(r.at(in.b), in.k, slot, in)
+		return m.index(r.at(in.b), in.k, slot)
 	case bc.Self:
 		*a.after(1) = *r.at(in.b)
-		return m.index(r.at(in.b), in.k, slot, in)
+		return m.index(r.at(in.b), in.k, slot)
 	case bc.GetGlobal:
 		env := r.closure().env.Value()
-		return m.index(&env, in.k, slot, in)
+		return m.index(&env, in.k, slot)
 	case bc.SetTable:
-		return m.assign(r.at(in.b), *r.at(in.c), *a, in)
+		return m.assign(r.at(in.b), *r.at(in.c), *a)
 	case bc.SetField, opSetItem:
-		return m.assign(r.at(in.b), in.k, *a, in)
+		return m.assign(r.at(in.b), in.k, *a)
 	case bc.SetGlobal:
 		env := r.closure().env.Value()
-		return m.assign(&env, in.k, *a, in)
+		return m.assign(&env, in.k, *a)
 
 	case bc.NewList:
 		*a = m.newList(th.valuesFrom(int(f.base)+in.b.register(), int(in.want))).Value()
@@ -89,7 +89,6 @@ func (m *Machine) operate(in *instruction) error {
 		m.capture(r, int(in.d), a)
 	case bc.Vararg:
 		values := wanted(th.stack[f.base-1-f.count:f.base-1], int(in.want))
-		m.fuel -= len(values) / 8
 		m.put(th, slot, values)
 		m.settle(th, slot, len(values), int(in.want))
 	case bc.ArgTable:
@@ -249,29 +248,13 @@ func (m *Machine) metamethod(v, event Value) Value {
 // maxChain bounds the tables that __index and __newindex lead through.
 const maxChain = 100
 
-// findNamed is find for the string key of an instruction, and prepares the fast path for next time.
-func (m *Machine) findNamed(t *Table, key Value, in *instruction) int {
-	m.payForText(key)
-	at := t.find(key)
-	if at >= 0 && key == in.k {
-		m.hints[in.site] = uint8(at)
-		if e := &t.entries[at]; !t.shared && e.key != key {
-			e.key = key
-		}
-	}
-	return at
-}
-
-func (m *Machine) index(operand *Value, key Value, result int, in *instruction) error {
+func (m *Machine) index(operand *Value, key Value, result int) error {
 	object := *operand
 	for range maxChain {
 		value := Nil
 		if object.isTable() {
-			if t := object.table(); !key.isString() {
-				value = t.Get(key)
-			} else if at := m.findNamed(t, key, in); at >= 0 {
-				value = t.entries[at].value
-			}
+			m.payForText(key)
+			value = object.table().Get(key)
 		}
 		handler := Nil
 		if meta := m.metatable(object); meta != nil && value.IsNil() {
@@ -296,24 +279,13 @@ func (m *Machine) index(operand *Value, key Value, result int, in *instruction) 
 	return errors.New("loop in gettable")
 }
 
-func (m *Machine) assign(operand *Value, key, value Value, in *instruction) error {
+func (m *Machine) assign(operand *Value, key, value Value) error {
 	object := *operand
 	for range maxChain {
 		handler := m.metamethod(object, eventNewIndex)
 		if object.isTable() {
-			t := object.table()
-			if key.isString() && !t.shared {
-				if at := m.findNamed(t, key, in); at >= 0 && !t.entries[at].value.IsNil() {
-					t.entries[at].value = value
-					return nil
-				} else if at < 0 && handler.IsNil() && !value.IsNil() {
-					before := t.footprint()
-					t.insert(key, value)
-					m.room -= t.footprint() - before
-					return nil
-				}
-			}
-			if handler.IsNil() || !t.Get(key).IsNil() {
+			m.payForText(key)
+			if t := object.table(); handler.IsNil() || !t.Get(key).IsNil() {
 				return m.rawSet(t, key, value)
 			}
 		}
@@ -335,11 +307,16 @@ func (m *Machine) rawSet(t *Table, key, value Value) error {
 	if key.isNumber() && math.IsNaN(key.float()) {
 		return errors.New("table index is NaN")
 	}
+	m.set(t, key, value)
+	return nil
+}
+
+// set is Table.Set, charged for.
+func (m *Machine) set(t *Table, key, value Value) {
 	before, length := t.footprint(), len(t.array)
 	t.Set(key, value)
 	m.room -= t.footprint() - before
 	m.fuel -= max(0, length-len(t.array)) / 16
-	return nil
 }
 
 func (m *Machine) arithmetic(op bc.Op, left, right *Value, result int) error {
@@ -453,7 +430,7 @@ func (m *Machine) decide(how role, handler, left, right Value) error {
 	th := m.thread
 	slot := th.unused()
 	m.put(th, slot+1, []Value{handler, left, right})
-	if err := m.pushRole(how, place{slot: int32(slot), base: int32(slot + 1), result: int32(slot)}); err != nil {
+	if err := m.push(how, slot, 0, slot, 0); err != nil {
 		return err
 	}
 	return m.call(slot+1, 2, slot+1, 1)

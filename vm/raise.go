@@ -93,7 +93,7 @@ func (m *Machine) callHandler(r role, note, handler, value Value) error {
 	}
 	slot := th.unused()
 	m.put(th, slot, []Value{note, handler, value})
-	if err := m.pushRole(r, place{slot: int32(slot), base: int32(slot + 1), result: int32(slot)}); err != nil {
+	if err := m.push(r, slot, 0, slot, 0); err != nil {
 		return fatal{err}
 	}
 	return m.call(slot+1, 1, slot+1, 1)

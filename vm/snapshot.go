@@ -46,6 +46,7 @@ type encoder struct {
 	tokenWriter
 	m       *Machine
 	forking bool
+	metWeak bool
 	objects roll
 	likes   []bool // per object
 	short   map[string]int
@@ -66,7 +67,7 @@ func (m *Machine) Snapshot() ([]byte, []*Code, error) {
 	if m.ended() {
 		return nil, nil, errors.New("the program has ended")
 	}
-	return m.encode(m, false)
+	return m.encode(m, false, false)
 }
 
 // Fork is the Snapshot of a new machine that will call fn with a copy of all that it can reach.
@@ -74,17 +75,22 @@ func (m *Machine) Snapshot() ([]byte, []*Code, error) {
 func (m *Machine) Fork(fn Value, args ...Value) ([]byte, []*Code, error) {
 	child := &Machine{thread: m.newCall(roleMain, fn, args)}
 	child.random.Seed(m.random.Uint64(), m.random.Uint64())
-	return m.encode(child, true)
+	return m.encode(child, true, true)
 }
 
 // encode writes m's data with the threads, clock and random state of root.
-func (m *Machine) encode(root *Machine, forking bool) ([]byte, []*Code, error) {
+func (m *Machine) encode(root *Machine, forking, swept bool) ([]byte, []*Code, error) {
 	e := encoders.Get().(*encoder)
 	e.reset()
-	e.m, e.forking = m, forking
+	e.m, e.forking, e.metWeak = m, forking, false
 	e.root(root)
 	for number := 0; number < len(e.objects); number++ {
 		e.body(e.objects[number], e.likes[number], root.thread)
+	}
+	if e.metWeak && !swept {
+		// Or an agent that moves often would carry the garbage in its caches for ever.
+		m.measure()
+		return m.encode(root, forking, true)
 	}
 	data, codes := e.buffer.Bytes(), e.codes
 	size := len(data)
@@ -283,6 +289,7 @@ func (e *encoder) tableShell(t *Table) {
 		e.value(String(e.m.nameOf(t)))
 		return
 	}
+	e.metWeak = e.metWeak || t.meta.has(eventMode)
 	kept, sum := 0, tableOrNil(t.meta).address()
 	for i := range t.entries {
 		if entry := &t.entries[i]; t.keeps(entry) {

@@ -196,8 +196,10 @@ var (
 )
 
 func (v Value) hash() uint64 {
-	if v.isString() {
+	if v.isLongString() {
 		return maphash.String(hashSeed, v.text())
+	} else if v.isString() {
+		return v.n
 	}
 	hi, lo := bits.Mul64(v.n^v.address()^hashSalt, 0x9e3779b97f4a7c15)
 	hi, lo = bits.Mul64(hi^lo, 0xd6e8feb86659fd93)
@@ -302,8 +304,10 @@ func (t *Table) own() {
 	}
 }
 
-func (t *Table) setEntry(key, value Value) {
-	at := t.find(key)
+func (t *Table) setEntry(key, value Value) { t.setEntryAt(t.find(key), key, value) }
+
+// setEntryAt is setEntry after find.
+func (t *Table) setEntryAt(at int, key, value Value) {
 	if at < 0 && value.IsNil() {
 		return
 	}
@@ -336,6 +340,10 @@ func (t *Table) insert(key, value Value) {
 	if t.index != nil {
 		t.index.add(key, len(t.entries))
 	}
+	t.append(key, value)
+}
+
+func (t *Table) append(key, value Value) {
 	t.entries = append(t.entries, entry{key, value})
 	t.filter |= key.filterBit()
 	t.numberKeys = t.numberKeys || key.float() >= 1
@@ -343,32 +351,41 @@ func (t *Table) insert(key, value Value) {
 
 // rebuild drops deleted entries and leaves room for as many again as remain.
 func (t *Table) rebuild() {
-	live := 0
-	for i := range t.entries {
-		if !t.entries[i].value.IsNil() {
+	old, cursor, live := t.entries, int(t.cursor), 0
+	for at := range old {
+		if !old[at].value.IsNil() || at+1 == cursor {
 			live++
 		}
 	}
-	old, cursor := t.entries, int(t.cursor)
-	t.entries = make([]entry, 0, max(4, 2*live))
+	// A table whose keys come and go keeps its storage.
+	size := cap(old)
+	inPlace := !t.inLibrary && live < size && (size <= fewEntries || live <= size*2/3 && size <= 4*live)
+	if t.entries = old[:0]; !inPlace {
+		t.entries, t.index = make([]entry, 0, max(4, 2*live)), nil
+	}
 	t.filter, t.cursor, t.numberKeys = 0, 0, false
-	for at, e := range old {
+	for at := range old {
 		if at+1 == cursor {
 			t.cursor = uint32(len(t.entries) + 1)
-		} else if e.value.IsNil() {
+		} else if old[at].value.IsNil() {
 			continue
 		}
-		t.entries = append(t.entries, e)
-		t.filter |= e.key.filterBit()
-		t.numberKeys = t.numberKeys || e.key.float() >= 1
+		t.append(old[at].key, old[at].value)
 	}
-	if t.index = nil; cap(t.entries) > fewEntries {
+	if inPlace {
+		clear(old[live:])
+	}
+	if t.index != nil || cap(t.entries) > fewEntries {
 		t.reindex()
 	}
 }
 
 func (t *Table) reindex() {
-	t.index = &index{make([]uint32, 1<<bits.Len(uint(2*cap(t.entries)-1)))}
+	if size := 1 << bits.Len(uint(2*cap(t.entries)-1)); t.index != nil && len(t.index.slots) == size {
+		clear(t.index.slots)
+	} else {
+		t.index = &index{make([]uint32, size)}
+	}
 	for at := range t.entries {
 		if key := t.entries[at].key; !key.IsNil() {
 			t.index.add(key, at)

@@ -84,10 +84,11 @@ func (th *thread) frame() *frame                { return &th.frames[len(th.frame
 func (th *thread) registers(f *frame) registers { return registers{&th.stack[f.base]} }
 func (th *thread) closure(f *frame) *closure    { return th.stack[f.base-1].closure() }
 
-func (th *thread) pop() place {
-	p := th.frame().place
+// pop returns the frame that it takes off, which is valid until the next push.
+func (th *thread) pop() *frame {
+	f := th.frame()
 	th.frames = th.frames[:len(th.frames)-1]
-	return p
+	return f
 }
 
 // unused is the first slot that no frame needs.
@@ -115,15 +116,21 @@ func (m *Machine) growStack(th *thread, end int) {
 // handlerDepth is the room that an error handler has after a stack overflow.
 const handlerDepth = 100
 
-func (m *Machine) push(th *thread, ip *instruction, p place) error {
-	if n := len(th.frames); n == cap(th.frames) {
-		if most := m.limits.CallDepth - th.depth; n < most {
-			m.growFrames(th, min(2*n, most))
-		} else {
+// push adds a frame that is not Lua's to the running thread.
+func (m *Machine) push(r role, slot, count, result, want int) error {
+	th := m.thread
+	n := len(th.frames)
+	if n == cap(th.frames) {
+		most := m.limits.CallDepth - th.depth
+		if n >= most {
 			return m.overflow()
 		}
+		m.growFrames(th, min(2*n, most))
 	}
-	th.frames = append(th.frames, frame{ip, p})
+	th.frames = th.frames[:n+1]
+	f := &th.frames[n]
+	f.ip, f.role, f.tail, f.want = &continuation[0], r, false, int16(want)
+	f.base, f.slot, f.count, f.result = int32(slot+1), int32(slot), int32(count), int32(result)
 	return nil
 }
 
@@ -136,17 +143,14 @@ func (m *Machine) overflow() error {
 	return fmt.Errorf("stack overflow; limits.call_depth is %d", m.limits.CallDepth)
 }
 
-// pushRole adds a frame that is not Lua's.
-func (m *Machine) pushRole(r role, p place) error {
-	p.role = r
-	return m.push(m.thread, &continuation[0], p)
-}
-
 // What a Go function may return in place of an error.
-var (
-	errSwitched = errors.New("the function has arranged what runs next")
-	errDelegate = errors.New("the function has put another call in its place")
+type (
+	switched  struct{}
+	delegated struct{}
 )
+
+func (switched) Error() string  { return "the function has arranged what runs next" }
+func (delegated) Error() string { return "the function has put another call in its place" }
 
 // call begins a call of the function at slot with the args after it. A Go function runs at once.
 func (m *Machine) call(slot, args, result, want int) error {
@@ -166,43 +170,50 @@ func (m *Machine) call(slot, args, result, want int) error {
 			return m.enter(p, slot, args, result, want)
 		}
 		c := &m.current
-		c.slot, c.args, c.result, c.want, c.results, c.reentered = slot, args, result, want, 0, false
-		if err := m.runNative(p); err != errDelegate { //nolint:errorlint // never wrapped
+		c.slot, c.args, c.result, c.want, c.reentered = slot, args, result, want, false
+		if again, err := m.runNative(p); !again {
 			return err
 		}
 		slot, args, result, want = c.slot, c.args, c.result, c.want
 	}
 }
 
-func (m *Machine) runNative(p *proto) error {
+// runNative makes the current call, and reports whether another has taken its place.
+func (m *Machine) runNative(p *proto) (again bool, err error) {
 	c := &m.current
 	m.fuel -= 2
-	c.active = true
-	err := p.native(c)
+	c.active, c.results = true, 0
+	err = p.native(c)
 	c.active = false
-	if err == nil {
+	switch err.(type) {
+	case nil:
 		m.settle(m.thread, c.result, c.results, c.want)
-	} else if err == errSwitched { //nolint:errorlint // never wrapped
-		return nil
+	case switched:
+		return false, nil
+	case delegated:
+		return true, nil
 	}
-	return err
+	return false, err
 }
 
 func (m *Machine) enter(p *proto, slot, args, result, want int) error {
 	th := m.thread
-	at := place{base: int32(slot + 1), slot: int32(slot), result: int32(result), want: int16(want)}
 	m.ensure(th, slot+max(args, p.params)+1+p.room)
+	if err := m.push(roleLua, slot, 0, result, want); err != nil {
+		return err
+	}
 	for ; args < p.params; args++ {
 		th.stack[slot+1+args] = Nil
 	}
-	if p.Vararg {
-		at.base, at.count = int32(slot+args+2), int32(args-p.params)
+	f := th.frame()
+	if f.ip = &p.instructions[0]; p.Vararg {
+		f.base, f.count = int32(slot+args+2), int32(args-p.params)
 		for i := range p.params + 1 {
 			th.stack[slot+args+1+i], th.stack[slot+i] = th.stack[slot+i], Nil
 		}
 	}
 	m.fuel -= p.cost
-	return m.push(th, &p.instructions[0], at)
+	return nil
 }
 
 // callValues begins a call above all that is in use.
@@ -215,19 +226,31 @@ func (m *Machine) callValues(result, want int, call ...Value) error {
 // put copies values, which may be on the stack already.
 func (m *Machine) put(th *thread, at int, values []Value) {
 	m.ensure(th, at+len(values))
-	if len(values) == 1 {
-		th.stack[at] = values[0]
-	} else {
-		copy(th.stack[at:], values)
+	switch to := th.stack[at:]; len(values) {
+	case 0:
+	case 1:
+		to[0] = values[0]
+	case 2:
+		to[0], to[1] = values[0], values[1]
+	case 3:
+		to[0], to[1], to[2] = values[0], values[1], values[2]
+	default:
+		m.fuel -= copy(to, values) / 8
 	}
 }
 
 // settle makes the count results at their place into as many as are wanted.
 func (m *Machine) settle(th *thread, result, count, want int) {
-	th.top = result + count
-	if count < want {
-		m.ensure(th, result+want)
-		clear(th.stack[result+count : result+want])
+	if th.top = result + count; count < want {
+		m.pad(th, result+want)
+	}
+}
+
+// pad fills the stack with nil from its top up to end.
+func (m *Machine) pad(th *thread, end int) {
+	m.ensure(th, end)
+	for at := th.top; at < end; at++ {
+		th.stack[at] = Nil
 	}
 }
 
@@ -243,7 +266,6 @@ func wanted(results []Value, want int) []Value {
 func (m *Machine) finish(th *thread, results []Value) {
 	p := th.pop()
 	results = wanted(results, int(p.want))
-	m.fuel -= len(results) / 8
 	m.put(th, int(p.result), results)
 	m.settle(th, int(p.result), len(results), int(p.want))
 }
@@ -254,7 +276,6 @@ func (m *Machine) finishAfter(th *thread, first Value, results []Value) {
 	if p.want != many {
 		results = wanted(results, max(0, int(p.want)-1))
 	}
-	m.fuel -= len(results) / 8
 	m.put(th, int(p.result)+1, results)
 	th.stack[p.result] = first
 	m.settle(th, int(p.result), 1+len(results), int(p.want))
@@ -326,14 +347,13 @@ func (m *Machine) proceed() error {
 	return nil
 }
 
-func (m *Machine) reenter(p place) error {
+func (m *Machine) reenter(f *frame) error {
 	c := &m.current
-	c.slot, c.args, c.result, c.want, c.results, c.reentered = int(p.slot), int(p.count)+1, int(p.result), int(p.want), 0, true
-	err := m.runNative(c.self().proto)
-	if err == errDelegate { //nolint:errorlint // never wrapped
-		return m.call(c.slot, c.args, c.result, c.want)
+	c.slot, c.args, c.result, c.want, c.reentered = int(f.slot), int(f.count)+1, int(f.result), int(f.want), true
+	if again, err := m.runNative(c.self().proto); !again {
+		return err
 	}
-	return err
+	return m.call(c.slot, c.args, c.result, c.want)
 }
 
 // handBack leaves the running coroutine, and gives values to the call that resumed it.

@@ -2,6 +2,7 @@ package vm
 
 import (
 	"fmt"
+	"hash/maphash"
 	"math"
 	"strings"
 	"unsafe"
@@ -15,7 +16,7 @@ import (
 //	nil      nil         0
 //	false    nil         1
 //	number   &numberTag  its bits
-//	string   its bytes   tagString, length, fingerprint
+//	string   its bytes   tagString, length, hash; or if it is long, tagString, unhashed, length
 //	others   the object  their tag
 //
 // Tags are signalling NaNs, which arithmetic never yields and Number never lets in. So n alone
@@ -33,6 +34,8 @@ const (
 	tagCell
 
 	tagString = 0x7ff4 << 48
+	unhashed  = 1 << 47
+	maxHashed = 512
 	maxString = 1<<31 - 1
 	valueSize = int(unsafe.Sizeof(Value{}))
 )
@@ -70,16 +73,15 @@ func integer(i int) Value    { return number(float64(i)) }
 
 // String makes a string, of less than 2 GiB.
 func String(s string) Value {
-	size := uint64(len(s))
-	if size == 0 {
+	switch size := uint64(len(s)); {
+	case size == 0:
 		return Value{unsafe.Pointer(&anchor), tagString}
+	case size <= maxHashed:
+		return Value{unsafe.Pointer(unsafe.StringData(s)), tagString | size<<32 | maphash.String(hashSeed, s)>>32}
+	case size <= maxString:
+		return Value{unsafe.Pointer(unsafe.StringData(s)), tagString | unhashed | size}
 	}
-	if size > maxString {
-		panic("vm: a string of 2 GiB")
-	}
-	// The fingerprint tells most keys apart without a look at their bytes.
-	sample := uint64(s[0]) | uint64(s[size/2])<<8 | uint64(s[size-1])<<16 | size<<24
-	return Value{unsafe.Pointer(unsafe.StringData(s)), tagString | size<<16 | sample*0x9e3779b97f4a7c15>>48}
+	panic("vm: a string of 2 GiB")
 }
 
 // adopt makes a string of bytes that nothing will change again.
@@ -108,7 +110,6 @@ func (v Value) isObject() bool   { return v.n-tagTable <= tagCell-tagTable }
 
 // float is safe on any value, and is a whole number above zero only for such a number.
 func (v Value) float() float64    { return math.Float64frombits(v.n) }
-func (v Value) length() int       { return int(uint32(v.n >> 16)) }
 func (v Value) text() string      { return unsafe.String((*byte)(v.p), v.length()) }
 func (v Value) table() *Table     { return (*Table)(v.p) }
 func (v Value) closure() *closure { return (*closure)(v.p) }
@@ -116,6 +117,16 @@ func (v Value) thread() *thread   { return (*thread)(v.p) }
 func (v Value) cell() *cell       { return (*cell)(v.p) }
 func (v Value) header() *header   { return (*header)(v.p) }
 func (v Value) address() uint64   { return uint64(uintptr(v.p)) }
+
+func (v Value) isLongString() bool  { return v.n>>47 == (tagString|unhashed)>>47 }
+func (v Value) isShortString() bool { return v.n>>47 == tagString>>47 }
+
+func (v Value) length() int {
+	if v.n&unhashed != 0 {
+		return int(uint32(v.n))
+	}
+	return int(uint16(v.n >> 32))
+}
 
 // header begins every object.
 type header struct {
@@ -147,6 +158,23 @@ func (r registers) closure() *closure {
 
 // after is the nth register after v.
 func (v *Value) after(n int) *Value { return (*Value)(unsafe.Add(unsafe.Pointer(v), n*valueSize)) }
+
+// fill sets want registers from v on to the count values from another on, and then to nil.
+// It copies upwards.
+func (v *Value) fill(want int, from *Value, count int) {
+	for i := range want {
+		if i < count {
+			*v.after(i) = *from.after(i)
+		} else {
+			*v.after(i) = Nil
+		}
+	}
+}
+
+// slotOf is the place of a register on the stack.
+func (th *thread) slotOf(v *Value) int {
+	return int((uintptr(unsafe.Pointer(v)) - uintptr(unsafe.Pointer(unsafe.SliceData(th.stack)))) / uintptr(valueSize))
+}
 
 const instructionSize = int(unsafe.Sizeof(instruction{}))
 
@@ -196,13 +224,14 @@ func (v Value) Equal(w Value) bool {
 	if v.isNumber() {
 		return w.isNumber() && v.float() == w.float()
 	}
-	return v.same(w)
+	return v.n == w.n && (v.p == w.p || v.sameText(w))
 }
 
 // same compares keys, among which there is no NaN and only one zero.
-func (v Value) same(w Value) bool {
-	return v.n == w.n && (v.p == w.p || v.isString() && v.text() == w.text())
-}
+func (v Value) same(w Value) bool { return v.n == w.n && (v.p == w.p || v.sameText(w)) }
+
+//go:noinline
+func (v Value) sameText(w Value) bool { return v.isString() && v.text() == w.text() }
 
 // toNumber converts a string too, as arithmetic does.
 func (v Value) toNumber() (float64, bool) {

@@ -168,11 +168,23 @@ func (c *compiler) item() error {
 	return nil
 }
 
-// Specials are the bytes that make a pattern more than plain text.
-const Specials = "^$*+?.([%-"
+// specials are the bytes that make a pattern more than plain text.
+const specials = "^$*+?.([%-"
+
+var isSpecial set
+
+// IsPlain reports whether source can match only itself.
+func IsPlain(source string) bool {
+	for i := range len(source) {
+		if isSpecial[source[i]] {
+			return false
+		}
+	}
+	return true
+}
 
 func (c *compiler) repetition() error {
-	plain := strings.IndexAny(c.rest, Specials+")")
+	plain := strings.IndexAny(c.rest, specials+")")
 	if plain < 0 {
 		plain = len(c.rest)
 	} else if strings.IndexByte("*+?-", c.rest[plain]) >= 0 {
@@ -276,6 +288,9 @@ var (
 )
 
 func init() {
+	for _, b := range specials {
+		isSpecial[b] = true
+	}
 	for b := range singles {
 		singles[b][b] = true
 		escapes[b] = &singles[b]
