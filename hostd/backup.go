@@ -22,6 +22,9 @@ func (c *backupCommand) Run(s *session) error {
 		t.Output = to
 		return control.Backup.Call(s.ctx, s.dir, control.Nothing{}, t)
 	}
+	if info, err := os.Stat(c.File); err == nil && !info.Mode().IsRegular() {
+		return usagef("%s is not a file; name one, or give - for standard output", c.File)
+	}
 	if c.File != "-" {
 		return replaceFile(c.File, download)
 	}

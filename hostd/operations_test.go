@@ -53,6 +53,7 @@ func TestAShopIsRestoredFromLastWeek(t *testing.T) {
 	if info, err := os.Stat(file); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the backup is not private: %v, %v", info, err)
 	}
+	wantFailure(t, shop.Try("backup", t.TempDir()), 2, "not a file")
 	wantFailure(t, shop.Try("restore", file), 1, shop.Dir)
 
 	shop.Run("send", payment, "true")

@@ -22,7 +22,7 @@ func openPane(t *testing.T, command string) pane {
 	dir, err := os.MkdirTemp("", "tmux") // short enough for a socket
 	check(t, err)
 	p := pane{t, filepath.Join(dir, "socket")}
-	p.tmux("-u", "new-session", "-d", "-x", "160", "-y", "200", "sh", "-c", command+"; echo ended with $?; read line")
+	p.tmux("-u", "new-session", "-d", "-x", "160", "-y", "200", "sh", "-c", "trap : INT; "+command+"; echo ended with $?; read line")
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(p.screen())

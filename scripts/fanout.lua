@@ -2,6 +2,7 @@
 -- so when one is out of reach its task is taken over at another.
 --   hostd run fanout.lua coffee tea
 local holders = host.holding("products")
+assert(#holders > 0, "no host has a table of products")
 
 local tasks = {}
 for i, category in ipairs{ ... } do
