@@ -117,7 +117,7 @@ func newStar(dimensions, orders int, options func() []hostdtest.Option) *star {
 func openSQLite(path string) *sqlite3.Conn {
 	conn := must(sqlite3.Open(path))
 	check(conn.BusyTimeout(time.Minute))
-	check(conn.Exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF"))
+	check(conn.Exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536"))
 	return conn
 }
 
