@@ -206,7 +206,7 @@ func (f *sqliteFile) writer(key string) (*conn, error) {
 // create makes the file appear whole, in WAL mode, so that no reader meets it half made.
 func (f *sqliteFile) create() error {
 	draft := f.path + ".new"
-	c, err := openSQLite(fileURI(draft, "mode=rwc"), "PRAGMA page_size=8192; PRAGMA journal_mode=WAL")
+	c, err := openSQLite(fileURI(draft, "mode=rwc"), "PRAGMA journal_mode=WAL")
 	if err != nil {
 		return err
 	}

@@ -123,9 +123,9 @@ func (d *postgres) admits(row []sitedb.Value) bool {
 }
 
 // remove sends the rows as one array of text for each column, and the counts as another.
-func (d *postgres) remove(tx *sitedb.Tx, t *Table, rows []counted) error {
+func (d *postgres) remove(tx *sitedb.Tx, t *Table, rows, added []counted) ([]counted, error) {
 	if len(rows) == 0 {
-		return nil
+		return added, nil
 	}
 	arrays, want := make([][]*string, len(t.columns)+1), int64(0)
 	for _, c := range rows {
@@ -150,9 +150,9 @@ func (d *postgres) remove(tx *sitedb.Tx, t *Table, rows []counted) error {
 		LATERAL (SELECT v.ctid FROM %[1]s AS v WHERE %[4]s LIMIT gone.c%[5]d::bigint) AS found))`,
 		t.name, strings.Join(params, ", "), strings.Join(names, ", "), where, len(t.columns)), args...)
 	if err == nil && tag.RowsAffected() != want {
-		return errDiverged
+		err = errDiverged
 	}
-	return err
+	return added, err
 }
 
 func pgText(v sitedb.Value) *string {

@@ -9,7 +9,7 @@ import (
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 )
 
-type sqlite struct{ delete string }
+type sqlite struct{ delete, update string }
 
 func (*sqlite) exists(tx *sitedb.Tx, t *Table) (found, ours bool, err error) {
 	row, err := lite.QueryRow(tx, `SELECT EXISTS (SELECT 1 FROM main.sqlite_master WHERE name = ?1 COLLATE NOCASE),
@@ -47,32 +47,71 @@ func (*sqlite) create(t *Table) (table, index string) {
 
 func (*sqlite) admits([]sitedb.Value) bool { return true }
 
-func (d *sqlite) remove(tx *sitedb.Tx, t *Table, rows []counted) error {
-	if d.delete == "" {
-		var terms []string
-		for i, c := range t.columns {
-			term := "%[1]s IS ?%[2]d AND typeof(%[1]s) = typeof(?%[2]d)"
-			if c.Collation != "" {
-				term += " AND %[1]s IS ?%[2]d COLLATE BINARY"
-			}
-			terms = append(terms, "("+fmt.Sprintf(term, sitedb.QuoteName(c.Name), i+1)+")")
+// prepare writes the statements that change one row. Its values are their first parameters.
+func (d *sqlite) prepare(t *Table) error {
+	var terms, assignments []string
+	for i, c := range t.columns {
+		term := "%[1]s IS ?%[2]d AND typeof(%[1]s) = typeof(?%[2]d)"
+		if c.Collation != "" {
+			term += " AND %[1]s IS ?%[2]d COLLATE BINARY"
 		}
-		names := slices.DeleteFunc([]string{"_rowid_", "rowid", "oid"}, func(name string) bool {
-			return slices.ContainsFunc(t.columns, func(c Column) bool { return sitedb.FoldName(c.Name) == name })
-		})
-		if len(names) == 0 {
-			return errDiverged
+		terms = append(terms, "("+fmt.Sprintf(term, sitedb.QuoteName(c.Name), i+1)+")")
+		if !slices.Contains(t.index, i) {
+			assignments = append(assignments, fmt.Sprintf("%s = ?%d", sitedb.QuoteName(c.Name), len(t.columns)+len(assignments)+1))
 		}
-		d.delete = fmt.Sprintf("DELETE FROM %[1]s WHERE %[2]s = (SELECT %[2]s FROM %[1]s WHERE %[3]s)", t.name, names[0], strings.Join(terms, " AND "))
 	}
-	for _, c := range rows {
-		for range c.count {
-			if n, err := tx.Exec(d.delete, c.row...); err != nil {
-				return err
-			} else if n != 1 {
-				return errDiverged
-			}
-		}
+	names := slices.DeleteFunc([]string{"_rowid_", "rowid", "oid"}, func(name string) bool {
+		return slices.ContainsFunc(t.columns, func(c Column) bool { return sitedb.FoldName(c.Name) == name })
+	})
+	if len(names) == 0 {
+		return errDiverged
+	}
+	where := strings.Join(terms, " AND ")
+	d.delete = fmt.Sprintf("DELETE FROM %[1]s WHERE %[2]s = (SELECT %[2]s FROM %[1]s WHERE %[3]s)", t.name, names[0], where)
+	if assignments != nil { // The index is of the groups, so it finds one row.
+		d.update = fmt.Sprintf("UPDATE %s SET %s WHERE %s", t.name, strings.Join(assignments, ", "), where)
 	}
 	return nil
+}
+
+// remove updates a group's row where it lies, which leaves the index alone.
+func (d *sqlite) remove(tx *sitedb.Tx, t *Table, rows, added []counted) ([]counted, error) {
+	if d.delete == "" {
+		if err := d.prepare(t); err != nil {
+			return nil, err
+		}
+	}
+	group := func(row []sitedb.Value) string {
+		var key []byte
+		for _, i := range t.index {
+			key = row[i].Append(key)
+		}
+		return string(key)
+	}
+	successors := map[string]*counted{}
+	if d.update != "" {
+		for i, c := range added {
+			successors[group(c.row)] = &added[i]
+		}
+	}
+	for _, c := range rows {
+		sql, args := d.delete, c.row
+		if next := successors[group(c.row)]; next != nil && next.count == 1 && c.count == 1 {
+			sql, next.count = d.update, 0
+			for i, v := range next.row {
+				if !slices.Contains(t.index, i) {
+					args = append(args, v)
+				}
+			}
+		}
+		for range c.count {
+			if err := lite.EachRow(tx, nil, sql, args...); err != nil {
+				return nil, err
+			}
+			if tx.SQLite().Changes() != 1 {
+				return nil, errDiverged
+			}
+		}
+	}
+	return slices.DeleteFunc(added, func(c counted) bool { return c.count == 0 }), nil
 }

@@ -48,8 +48,9 @@ type dialect interface {
 	create(t *Table) (table, index string)
 	// admits reports whether the table's types hold a row unchanged.
 	admits(row []sitedb.Value) bool
-	// remove deletes so many of each row, or returns errDiverged.
-	remove(tx *sitedb.Tx, t *Table, rows []counted) error
+	// remove deletes so many of each row, or returns errDiverged. It may overwrite some with rows that
+	// are to be added, and returns the rest of those.
+	remove(tx *sitedb.Tx, t *Table, rows, added []counted) ([]counted, error)
 }
 
 type counted struct {
@@ -106,7 +107,8 @@ func (t *Table) Apply(ctx context.Context, changes share.Changes, all Rows) erro
 	}
 	err := t.db.UpdateUnsynced(ctx, func(tx *sitedb.Tx) error {
 		tx.Notify()
-		if err := t.dialect.remove(tx, t, removed); err != nil || added == nil {
+		added, err := t.dialect.remove(tx, t, removed, added)
+		if err != nil || len(added) == 0 {
 			return err
 		}
 		return tx.Insert(t.name, t.columnNames(), func(yield func([]sitedb.Value) bool) {
