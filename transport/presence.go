@@ -232,6 +232,20 @@ func (f *fleet) names(keys []roster.Key) []string {
 	return names
 }
 
+// RTT is the least round trip seen on the open link to a host. It is zero if there is no link.
+func (n *Node) RTT(name string) time.Duration {
+	host := n.fleet.Load().Named(name)
+	if host == nil {
+		return 0
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if l := n.peer(host.Key).best(); l != nil {
+		return l.conn.ConnectionStats().MinRTT
+	}
+	return 0
+}
+
 func (p *peer) describe(out *Peer) {
 	out.Online, out.Version, out.Relay = p.online, p.Software, p.Relay
 	out.RTT, out.Load, out.BytesIn, out.BytesOut = p.rtt, p.load, p.bytesIn, p.bytesOut

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/sojourn-agents/sojourn/agents/internal/batch"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
@@ -25,6 +27,7 @@ var deltaScript = runtime.Script{Name: "view", Source: `require("view.delta")(..
 
 const (
 	deltaLabel = "view delta"
+	closeBy    = 2 * time.Millisecond
 	// sqlFault marks an agent's error as one that the view's SQL raised.
 	sqlFault = "the view's SQL fails at "
 )
@@ -79,6 +82,10 @@ func (s *source) itinerary(t ticket.Ticket) (vm.Value, error) {
 	list := vm.NewTable(len(terms), 0)
 	for _, term := range terms {
 		route, err := past.Route(term)
+		if err == nil && s.betterInTurn(route, t.Sites) {
+			term.Serial = true
+			route, err = past.Route(term)
+		}
 		if err != nil {
 			return vm.Nil, err
 		}
@@ -91,11 +98,20 @@ func (s *source) itinerary(t ticket.Ticket) (vm.Value, error) {
 			arms.Append(stops.Value())
 		}
 		entry := vm.NewTable(0, 2)
-		entry.SetField("changed", vm.Number(float64(term.Changed)))
+		entry.SetField("course", pack(term.Course))
 		entry.SetField("arms", arms.Value())
 		list.Append(entry.Value())
 	}
 	return list.Value(), nil
+}
+
+// betterInTurn reports whether a route has just two peers, both close by. Visiting one and then the
+// other takes as many hops as going to both and back, and spares the source its children and the merge.
+func (s *source) betterInTurn(route *join.Route, sites []string) bool {
+	return len(route.Arms) == 2 && !slices.ContainsFunc(route.Arms, func(legs []*join.Leg) bool {
+		rtt := s.host.Node().RTT(sites[legs[1].At])
+		return len(legs) > 2 || rtt == 0 || rtt > closeBy
+	})
 }
 
 func pack[T any](v T) vm.Value { return vm.String(string(wire.Marshal(v))) }
@@ -129,7 +145,7 @@ func element[T any](c *vm.Call, i int, list []T) (item T, err error) {
 	return list[int(n)-1], nil
 }
 
-// join is site.join(ticket, changed, arm, leg [, rows]).
+// join is site.join(ticket, course, arm, leg [, rows]).
 func (s *source) join(step *runtime.Step, c *vm.Call) error {
 	return s.runLeg(step, c, 5, func(route *join.Route) (*join.Leg, error) {
 		legs, err := element(c, 3, route.Arms)
@@ -140,7 +156,7 @@ func (s *source) join(step *runtime.Step, c *vm.Call) error {
 	})
 }
 
-// merge is site.merge(ticket, changed, rows...).
+// merge is site.merge(ticket, course, rows...).
 func (s *source) merge(step *runtime.Step, c *vm.Call) error {
 	return s.runLeg(step, c, 3, func(route *join.Route) (*join.Leg, error) {
 		if route.Merge == nil {
@@ -154,16 +170,16 @@ func (s *source) merge(step *runtime.Step, c *vm.Call) error {
 // part of a join that an admin's warehouse sent here, by a number that only the join's hosts know.
 func (s *source) runLeg(step *runtime.Step, c *vm.Call, firstInput int, pick func(*join.Route) (*join.Leg, error)) error {
 	t, err := unpack[ticket.Ticket](c, 1)
-	changed, badNumber := c.Number(2)
+	course, badCourse := unpack[join.Course](c, 2)
 	inputs, badInput := parcelsFrom(c, firstInput)
-	if err := errors.Join(err, badNumber, badInput); err != nil {
+	if err := errors.Join(err, badCourse, badInput); err != nil {
 		return err
 	}
 	past := s.shadow.Load()
 	if past == nil {
 		return errNoShadow
 	}
-	term := shadow.Term{Ticket: t, Changed: int(changed)}
+	term := shadow.Term{Ticket: t, Course: course}
 	route, err := past.Route(term)
 	if err != nil {
 		return err

@@ -3,29 +3,30 @@
 -- warehouse. Each peer answers as of the version that the ticket names for it.
 --
 -- terms has an entry for each of the source's tables that changed:
---   { changed = its place in the join, arms = { { source, peer, ... }, ... } }
--- The arms are the parts of the join that only the changed table connects.
+--   { course = which one, and by what route, arms = { { source, peer, ... }, ... } }
+-- The arms are the parts of the join that only the changed table connects. Two
+-- peers that are close by are given as one arm.
 
 local site = require("view.site")
 
 -- Takes the change down one arm. Gives nil as soon as nothing matches.
-local function walk(ticket, changed, arm, stops)
+local function walk(ticket, course, arm, stops)
   local rows
   for leg, stop in ipairs(stops) do
     if stop ~= host.name() then agent.go(stop) end
-    rows = site.join(ticket, changed, arm, leg, rows)
+    rows = site.join(ticket, course, arm, leg, rows)
     if not rows then return nil end
   end
   return rows
 end
 
 -- Sends a child down each arm at once, and merges what they bring back.
-local function fan_out(ticket, changed, arms)
+local function fan_out(ticket, course, arms)
   local source = arms[1][1]
   if source ~= host.name() then agent.go(source) end
   local children, found = {}, {}
   for arm, stops in ipairs(arms) do
-    children[arm] = agent.spawn(walk, ticket, changed, arm, stops)
+    children[arm] = agent.spawn(walk, ticket, course, arm, stops)
   end
   for arm, child in ipairs(children) do
     local ok, rows = agent.join(child)
@@ -33,16 +34,16 @@ local function fan_out(ticket, changed, arms)
     if not rows then return nil end
     found[arm] = rows
   end
-  return site.merge(ticket, changed, unpack(found))
+  return site.merge(ticket, course, unpack(found))
 end
 
 return function(ticket, warehouse, terms)
   local deltas = {}
   for _, term in ipairs(terms) do
     if #term.arms == 1 then
-      deltas[#deltas + 1] = walk(ticket, term.changed, 1, term.arms[1])
+      deltas[#deltas + 1] = walk(ticket, term.course, 1, term.arms[1])
     else
-      deltas[#deltas + 1] = fan_out(ticket, term.changed, term.arms)
+      deltas[#deltas + 1] = fan_out(ticket, term.course, term.arms)
     end
   end
   if warehouse ~= host.name() then agent.go(warehouse) end

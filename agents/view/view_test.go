@@ -22,10 +22,12 @@ func series(n int) string {
 
 func TestViewsFollowTheirSources(t *testing.T) {
 	f := newChain(t)
+	f.exec("shop-2", "CREATE TABLE labels(id INTEGER, label); INSERT INTO labels VALUES (1, 'one'), (2, 'two'), (2, 'pair')")
 	views := map[string]string{
 		"sales": sales,
 		"lines": "SELECT o._host AS shop, o.id, p.kind FROM orders o JOIN products p ON p.id = o.product",
 		"pairs": "SELECT a.id, b.id AS other FROM orders a JOIN orders b ON a._host = b._host AND a.product = b.product AND a.id < b.id",
+		"star":  "SELECT o.id, p.kind, s.shelf, l.label FROM orders o, products p, stock s, labels l WHERE p.id = o.product AND s.product = o.product AND l.id = o.quantity",
 		"best":  "SELECT p.kind, count(o.id) AS n FROM products p LEFT JOIN orders o ON o.product = p.id GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 1",
 	}
 
@@ -344,7 +346,7 @@ func TestCreateRefuses(t *testing.T) {
 
 	// Holding the agent's functions grants nothing.
 	got := f.Run("hq", `local site = require("view.site")
-		return (pcall(site.join, "", 0, 1, 1)), (pcall(site.merge, "\149\1\1\144\144\146\0\0", 0)), (pcall(site.deliver, "\149\1\1\144\144\146\0\0"))`)
+		return (pcall(site.join, "", "", 1, 1)), (pcall(site.merge, "\149\1\1\144\144\146\0\0", "\146\0\194")), (pcall(site.deliver, "\149\1\1\144\144\146\0\0"))`)
 	if got != "false\nfalse\ntrue" {
 		t.Errorf("got %q", got)
 	}

@@ -15,8 +15,8 @@ type workload struct {
 }
 
 var workloads = []workload{
-	{"500 single rows a second", 1, 500, 2 * time.Millisecond},
-	{"20 transactions of 1,000 a second", 1000, 20, 50 * time.Millisecond},
+	{"500 single rows a second", 1, 1000, 2 * time.Millisecond},
+	{"20 transactions of 1,000 a second", 1000, 40, 50 * time.Millisecond},
 	{"lone rows", 1, 20, 25 * time.Millisecond},
 }
 

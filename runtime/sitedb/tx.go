@@ -116,10 +116,9 @@ func (db *DB) transact(ctx context.Context, mode txMode, patience time.Duration,
 	err = fn(tx)
 	tx.open.close()
 	if !tx.confirmed {
-		err = cmp.Or(inner.verify(), err)
-	}
-	if err == nil {
-		err = inner.commit()
+		if err = cmp.Or(inner.verify(), err); err == nil {
+			err = inner.commit()
+		}
 	}
 	intact = true
 	return Explain(err)
@@ -196,9 +195,13 @@ func (tx *Tx) Postgres() *pgx.Conn {
 	return nil
 }
 
-// Confirm fails unless all that was read was of one state. Nothing may be read after it.
+// Confirm ends a reading transaction, and fails unless all that it read was of one state.
 func (tx *Tx) Confirm() error {
+	tx.open.close()
 	err := tx.inner.verify()
+	if err == nil {
+		err = tx.inner.commit()
+	}
 	tx.confirmed = err == nil
 	return err
 }

@@ -42,8 +42,15 @@ func (j Join) TickParam(alias int) int { return len(j.Aliases) + alias + 1 }
 // SinceParam is the parameter for the moment at which the change begins.
 func (j Join) SinceParam() int { return 2*len(j.Aliases) + 1 }
 
+// A Course picks one of a join's routes.
+type Course struct {
+	Changed int  // the alias
+	Serial  bool // its arms are joined into one
+}
+
 // Route plans for a change to one alias. Only which sites are equal matters, not their names.
-func (j Join) Route(changed int, sites []string) *Route {
+func (j Join) Route(course Course, sites []string) *Route {
+	changed := course.Changed
 	p := planner{Join: j, changed: changed, sites: sites}
 	var local []int
 	var remote [][]int
@@ -54,7 +61,7 @@ func (j Join) Route(changed int, sites []string) *Route {
 			local = append(local, arm...)
 		}
 	}
-	if len(remote) <= 1 {
+	if len(remote) <= 1 || course.Serial {
 		legs, _ := p.walk(slices.Concat(append([][]int{local}, remote...)...), j.results(), true)
 		return &Route{Arms: [][]*Leg{legs}}
 	}

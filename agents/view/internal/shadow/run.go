@@ -22,7 +22,7 @@ import (
 // The source's aliases change one after another: those before Changed are read at the new version.
 type Term struct {
 	ticket.Ticket
-	Changed int
+	join.Course
 }
 
 // version is the one as of which t reads an alias.
@@ -61,7 +61,7 @@ func (s *Shadow) Terms(t ticket.Ticket, host string) ([]Term, error) {
 		if site != host {
 			continue
 		}
-		term, c := Term{t, changed}, st.Copies[j.copies[changed]]
+		term, c := Term{t, join.Course{Changed: changed}}, st.Copies[j.copies[changed]]
 		if _, ok := c.tick(t.At[changed]); !ok {
 			return nil, missing(j, changed, t.At[changed])
 		}
@@ -86,13 +86,13 @@ func (s *Shadow) Route(t Term) (*join.Route, error) {
 	if err != nil || t.Changed < 0 || t.Changed >= len(t.Sites) {
 		return nil, errNotServed
 	}
-	pattern := []byte{byte(t.Changed)}
+	pattern := fmt.Append(nil, t.Course)
 	for _, site := range t.Sites {
 		pattern = append(pattern, byte(slices.Index(t.Sites, site)))
 	}
 	route, ok := j.routes.Load(string(pattern))
 	if !ok {
-		route, _ = j.routes.LoadOrStore(string(pattern), j.Join.Route(t.Changed, t.Sites))
+		route, _ = j.routes.LoadOrStore(string(pattern), j.Join.Route(t.Course, t.Sites))
 	}
 	return route.(*join.Route), nil
 }

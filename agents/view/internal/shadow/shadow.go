@@ -79,7 +79,7 @@ type mark struct {
 type served struct {
 	join.Spec
 	copies []string // the name of each alias's copy
-	routes sync.Map // the changed alias and the pattern of sites → *join.Route
+	routes sync.Map // the course and the pattern of sites → *join.Route
 }
 
 // Open opens the shadow at path, or makes an empty one.

@@ -213,6 +213,9 @@ func (w *world) talk(house *warehouse, s *site) {
 			if a.terms, err = s.shadow.Terms(t, s.name); err != nil {
 				w.finish(a, err)
 			} else {
+				for i := range a.terms {
+					a.terms[i].Serial = w.rand.IntN(3) == 0
+				}
 				w.agents = append(w.agents, a)
 			}
 		}
