@@ -48,14 +48,14 @@ func (l *links) lane(deliver func([]byte), done func()) *lane {
 }
 
 // backlog is how long it would be until the lane began to send more.
-func (ln *lane) backlog() time.Duration { return time.Until(ln.free) }
+func (ln *lane) backlog() time.Duration { return max(time.Until(ln.free), 0) }
 
 func (ln *lane) send(data []byte) {
 	ln.bytes.Add(int64(len(data)))
 	p := parcel{data: append([]byte(nil), data...)}
 	if ln.slow.Load() {
 		sending := time.Duration(float64(len(data)) * 8 / linkBitsPerSecond * float64(time.Second))
-		ln.free = time.Now().Add(max(ln.backlog(), 0) + sending)
+		ln.free = time.Now().Add(ln.backlog() + sending)
 		p.due = ln.free.Add(linkDelay)
 	}
 	ln.parcels <- p

@@ -17,7 +17,7 @@ import (
 
 var (
 	orders   = flag.Int("orders", 1_000_000, "rows of the split table")
-	parts    = flag.String("parts", "loopback,link,point,hosts", "what to measure")
+	parts    = flag.String("parts", "loopback,bytes,link,point,hosts", "what to measure")
 	only     = flag.String("only", "", "a pattern for the names of the queries to run")
 	runs     = flag.Int("runs", 3, "runs of each query on loopback, of which the best counts")
 	maxHosts = flag.Int("hosts", 100, "the largest fleet for count(*)")
@@ -27,37 +27,42 @@ var sites = append([]string{"hq"}, shops...)
 
 // An engine answers a query in CSV, without a header.
 type engine interface {
-	ask(sql string, patience time.Duration) (csv []byte, err error)
+	ask(sql string) (csv []byte, err error)
 }
-
-const longPatience = 5 * time.Minute
 
 func main() {
 	flag.Parse()
-	wants := func(part string) bool { return slices.Contains(strings.Split(*parts, ","), part) }
+	wants := func(these ...string) bool {
+		return slices.ContainsFunc(strings.Split(*parts, ","), func(part string) bool { return slices.Contains(these, part) })
+	}
 	hostdtest.Main(func(t hostdtest.TB) {
 		pattern, err := regexp.Compile(*only)
 		must(t, err)
 		chosen := slices.DeleteFunc(queries, func(q query) bool { return !pattern.MatchString(q.name) })
 		star := tables(*orders)
 		var peer *postgres
-		if wants("loopback") || wants("link") {
+		if wants("loopback", "bytes", "link") {
 			peer = startPostgres(t, star)
 		}
-		if wants("loopback") || wants("point") {
+		if wants("loopback", "point") {
 			ours := startFleet(t, star, nil)
 			if wants("loopback") {
-				onLoopback(t, chosen, ours, peer.coordinators(peer.Port()))
+				onLoopback(t, chosen, ours, peer.coordinators(peer.Port(), nearSites))
 			}
 			if wants("point") {
 				pointQuery(ours)
 			}
 			ours.stop()
 		}
-		if wants("link") {
+		if wants("bytes", "link") {
 			l := &links{t: t}
-			ours := startFleet(t, star, l)
-			onLinks(t, chosen, l, ours, peer.coordinators(l.tcp(fmt.Sprint("127.0.0.1:", peer.Port()))))
+			ours, port := startFleet(t, star, l), l.tcp(fmt.Sprint("127.0.0.1:", peer.Port()))
+			if wants("bytes") {
+				bytesMoved(t, chosen, l, ours, peer.coordinators(port, nearSites))
+			}
+			if wants("link") {
+				onSlowLinks(t, chosen, l, ours, peer.coordinators(port, farSites))
+			}
 			ours.stop()
 		}
 		if wants("hosts") {
@@ -75,37 +80,42 @@ func must(t hostdtest.TB, err error) {
 
 // A trial is one run of a query.
 type trial struct {
-	took   time.Duration
-	bytes  int64
+	engine engine
+	cost   float64
 	answer []byte
 }
 
-// best runs a query on each engine, and returns the fastest run with the fewest bytes of any.
-// A run is given up once it cannot be the fastest.
-func best(t hostdtest.TB, q query, engines []engine, runs int, l *links) (fastest trial) {
-	fastest = trial{took: longPatience, bytes: math.MaxInt64}
-	for range runs {
-		for _, e := range engines {
-			l.bytes.Store(0)
-			start := time.Now()
-			answer, err := e.ask(q.sql, fastest.took+100*time.Millisecond)
-			took := time.Since(start)
-			if err != nil && took > fastest.took {
-				continue
-			}
-			must(t, err)
-			fastest = trial{min(fastest.took, took), min(fastest.bytes, l.bytes.Load()), answer}
+// cheapest runs a query once on each engine, and returns the run during which the gauge rose least.
+func cheapest[E engine](t hostdtest.TB, q query, gauge func() float64, engines ...E) trial {
+	best := trial{cost: math.Inf(1)}
+	for _, e := range engines {
+		before := gauge()
+		answer, err := e.ask(q.sql)
+		must(t, err)
+		if cost := gauge() - before; cost < best.cost {
+			best = trial{e, cost, answer}
 		}
 	}
-	return fastest
+	return best
 }
 
-func compare(t hostdtest.TB, q query, ours engine, peers []engine, runs int, l *links) (our, their trial) {
-	our, their = best(t, q, []engine{ours}, runs, l), best(t, q, peers, runs, l)
-	if !slices.EqualFunc(sortedCells(our.answer), sortedCells(their.answer), sameCell) {
-		t.Fatalf("%s: the answers differ:\n%.300s\n%.300s", q.name, our.answer, their.answer)
+var started = time.Now()
+
+func milliseconds() float64 { return ms(time.Since(started)) }
+
+// compare prints a table of the queries' costs, having checked that the answers agree.
+func compare(t hostdtest.TB, heading, target string, queries []query, run func(query) (our, their trial)) {
+	fmt.Printf("| %s | Sojourn | postgres_fdw | ratio |\n|---|--:|--:|--:|\n", heading)
+	var logs float64
+	for _, q := range queries {
+		our, their := run(q)
+		if !slices.EqualFunc(sortedCells(our.answer), sortedCells(their.answer), sameCell) {
+			t.Fatalf("%s: the answers differ:\n%.300s\n%.300s", q.name, our.answer, their.answer)
+		}
+		logs += math.Log(their.cost / our.cost)
+		fmt.Printf("| %s | %.1f | %.1f | %.1f |\n", q.name, our.cost, their.cost, their.cost/our.cost)
 	}
-	return our, their
+	fmt.Printf("| **geometric mean** (target: %s) | | | **%.1f** |\n\n", target, math.Exp(logs/float64(len(queries))))
 }
 
 func sortedCells(csv []byte) []string {
@@ -121,51 +131,48 @@ func sameCell(a, b string) bool {
 	return a == b || errA == nil && errB == nil && math.Abs(x-y) <= 1e-9*math.Abs(y)
 }
 
-// warm opens every connection, and reads every table once.
-func warm(t hostdtest.TB, ours engine, peers []engine) {
-	for _, e := range append([]engine{ours}, peers...) {
-		for _, table := range []string{"orders", "customers"} {
-			_, err := e.ask("SELECT * FROM "+table+" WHERE id < 9", longPatience)
-			must(t, err)
+// warm opens every connection.
+func warm(t hostdtest.TB, ours engine, peers []coordinator) {
+	for _, table := range []string{"orders", "customers"} {
+		q := query{sql: "SELECT * FROM " + table + " WHERE id < 9"}
+		cheapest(t, q, milliseconds, ours)
+		cheapest(t, q, milliseconds, peers...)
+	}
+}
+
+func onLoopback(t hostdtest.TB, queries []query, ours engine, peers []coordinator) {
+	warm(t, ours, peers)
+	compare(t, "on loopback, ms", "2, and none under 0.77", queries, func(q query) (our, their trial) {
+		first := cheapest(t, q, milliseconds, peers...)
+		their = cheapest(t, q, milliseconds, slices.Repeat([]engine{first.engine}, *runs-1)...)
+		if first.cost < their.cost {
+			their = first
 		}
-	}
+		return cheapest(t, q, milliseconds, slices.Repeat([]engine{ours}, *runs)...), their
+	})
 }
 
-func onLoopback(t hostdtest.TB, queries []query, ours engine, peers []engine) {
+func bytesMoved(t hostdtest.TB, queries []query, l *links, ours engine, peers []coordinator) {
 	warm(t, ours, peers)
-	fmt.Println("| on loopback | Sojourn, ms | postgres_fdw, ms | times faster | target |\n|---|--:|--:|--:|---|")
-	var ratios []float64
-	for _, q := range queries {
-		our, their := compare(t, q, ours, peers, *runs, &links{})
-		ratios = append(ratios, ms(their.took)/ms(our.took))
-		fmt.Printf("| %s | %.1f | %.1f | %.1f | 0.77 |\n", q.name, ms(our.took), ms(their.took), ratios[len(ratios)-1])
+	// The pause takes in what follows an answer: acknowledgements, and the end of the agents.
+	kilobytes := func() float64 {
+		time.Sleep(50 * time.Millisecond)
+		return float64(l.bytes.Load()) / 1e3
 	}
-	fmt.Printf("| **geometric mean** | | | **%.1f** | 2 |\n\n", geometricMean(ratios))
+	compare(t, "moved, kB", "100", queries, func(q query) (our, their trial) {
+		return cheapest(t, q, kilobytes, ours, ours), cheapest(t, q, kilobytes, peers...)
+	})
 }
 
-func onLinks(t hostdtest.TB, queries []query, l *links, ours engine, peers []engine) {
+func onSlowLinks(t hostdtest.TB, queries []query, l *links, ours engine, peers []coordinator) {
+	warm(t, ours, peers)
 	l.slow.Store(true)
-	warm(t, ours, peers)
-	fmt.Println("| at 10 Mbit/s and 50 ms | Sojourn, ms | postgres_fdw, ms | times faster | Sojourn, kB | postgres_fdw, kB | times fewer |\n|---|--:|--:|--:|--:|--:|--:|")
-	var faster, fewer []float64
-	for i, q := range queries {
-		our, their := compare(t, q, ours, peers, 1, l)
-		faster, fewer = append(faster, ms(their.took)/ms(our.took)), append(fewer, float64(their.bytes)/float64(our.bytes))
-		fmt.Printf("| %s | %.0f | %.0f | %.1f | %.1f | %.0f | %.0f |\n",
-			q.name, ms(our.took), ms(their.took), faster[i], float64(our.bytes)/1e3, float64(their.bytes)/1e3, fewer[i])
-	}
-	fmt.Printf("| **geometric mean** | | | **%.1f** (target 10) | | | **%.0f** (target 100) |\n\n", geometricMean(faster), geometricMean(fewer))
+	compare(t, "at 10 Mbit/s and 50 ms, ms", "10", queries, func(q query) (our, their trial) {
+		return cheapest(t, q, milliseconds, ours, ours), cheapest(t, q, milliseconds, race(t, q.sql, peers))
+	})
 }
 
 func ms(d time.Duration) float64 { return d.Seconds() * 1e3 }
-
-func geometricMean(values []float64) float64 {
-	var logs float64
-	for _, v := range values {
-		logs += math.Log(v)
-	}
-	return math.Exp(logs / float64(len(values)))
-}
 
 // medians times some actions in turn, so that drift touches all alike.
 func medians(times int, actions ...func(i int)) (list []time.Duration) {

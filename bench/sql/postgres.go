@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -22,8 +21,7 @@ type postgres struct {
 }
 
 func startPostgres(t hostdtest.TB, tables []table) *postgres {
-	server, err := pgtest.Start("fsync=off", "shared_buffers=1GB", "work_mem=256MB", "jit=off", "autovacuum=off",
-		"enable_partitionwise_join=on", "enable_partitionwise_aggregate=on")
+	server, err := pgtest.Start("fsync=off", "shared_buffers=1GB", "work_mem=256MB", "jit=off", "autovacuum=off")
 	must(t, err)
 	t.Cleanup(func() { _ = server.Close() })
 	p := &postgres{Server: server, t: t, tables: tables}
@@ -54,10 +52,16 @@ func (p *postgres) run(conn *pgconn.PgConn, sql string) {
 	must(p.t, conn.Exec(context.Background(), sql).Close())
 }
 
-// coordinators makes databases whose tables are all foreign, reached through
-// port. One asks the sites for estimates and one keeps its own statistics, since
-// either can be the faster. While they are set up, port must be fast.
-func (p *postgres) coordinators(port int) (list []engine) {
+// Server options that suit each kind of network.
+const (
+	nearSites = "fetch_size '10000'"
+	farSites  = "fetch_size '200000', fdw_startup_cost '5000', fdw_tuple_cost '1'"
+)
+
+// coordinators makes sessions whose tables are all foreign, reached through port,
+// which must be fast meanwhile. They have remote estimates or statistics of their
+// own, and partitionwise plans or not, since any of the four can be the fastest.
+func (p *postgres) coordinators(port int, options string) (list []coordinator) {
 	for _, remoteEstimates := range []bool{true, false} {
 		p.made++
 		name := fmt.Sprint("coordinator", p.made)
@@ -66,8 +70,8 @@ func (p *postgres) coordinators(port int) (list []engine) {
 		p.run(conn, "CREATE EXTENSION postgres_fdw")
 		for _, site := range sites {
 			p.run(conn, fmt.Sprintf(`CREATE SERVER %s FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '127.0.0.1', port '%d', dbname '%[1]s',
-					use_remote_estimate '%[3]t', async_capable 'true', fetch_size '10000', parallel_commit 'true');
-				CREATE USER MAPPING FOR CURRENT_USER SERVER %[1]s OPTIONS (user 'postgres', password '%[4]s')`, site, port, remoteEstimates, pgtest.Password))
+					use_remote_estimate '%[3]t', async_capable 'true', parallel_commit 'true', %[5]s);
+				CREATE USER MAPPING FOR CURRENT_USER SERVER %[1]s OPTIONS (user 'postgres', password '%[4]s')`, site, port, remoteEstimates, pgtest.Password, options))
 		}
 		for _, table := range p.tables {
 			p.run(conn, foreignTable(table))
@@ -75,7 +79,9 @@ func (p *postgres) coordinators(port int) (list []engine) {
 				p.run(conn, "ANALYZE "+table.name)
 			}
 		}
-		list = append(list, coordinator{conn})
+		partitionwise := p.connect(name)
+		p.run(partitionwise, "SET enable_partitionwise_join = on; SET enable_partitionwise_aggregate = on")
+		list = append(list, coordinator{conn}, coordinator{partitionwise})
 	}
 	return list
 }
@@ -94,15 +100,32 @@ func foreignTable(t table) string {
 
 type coordinator struct{ conn *pgconn.PgConn }
 
-func (c coordinator) ask(sql string, patience time.Duration) (csv []byte, err error) {
-	ctx := context.Background()
-	if err := c.conn.Exec(ctx, fmt.Sprint("SET statement_timeout = ", patience.Milliseconds())).Close(); err != nil {
-		return nil, err
-	}
-	rows := c.conn.ExecParams(ctx, sql, nil, nil, nil, nil)
+func (c coordinator) ask(sql string) (csv []byte, err error) {
+	rows := c.conn.ExecParams(context.Background(), sql, nil, nil, nil, nil)
 	for rows.NextRow() {
 		csv = append(append(csv, bytes.Join(rows.Values(), []byte(","))...), '\n')
 	}
 	_, err = rows.Close()
 	return csv, err
+}
+
+// race starts a query in every session at once, and returns the first to answer.
+func race(t hostdtest.TB, sql string, sessions []coordinator) (winner coordinator) {
+	finished := make(chan coordinator)
+	for _, c := range sessions {
+		go func() {
+			_, _ = c.ask(sql) // the losers are cancelled, and the winner will be asked again
+			finished <- c
+		}()
+	}
+	winner = <-finished
+	for _, c := range sessions {
+		if c != winner {
+			must(t, c.conn.CancelRequest(context.Background()))
+		}
+	}
+	for range len(sessions) - 1 {
+		<-finished
+	}
+	return winner
 }

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
@@ -67,22 +66,20 @@ func (s *sojourn) stop() {
 	}
 }
 
-func (s *sojourn) ask(sql string, patience time.Duration) ([]byte, error) {
-	return s.query(control.QueryRequest{SQL: sql}, patience)
+func (s *sojourn) ask(sql string) ([]byte, error) {
+	return s.query(control.QueryRequest{SQL: sql})
 }
 
-func (s *sojourn) query(request control.QueryRequest, patience time.Duration) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
+func (s *sojourn) query(request control.QueryRequest) ([]byte, error) {
 	var csv bytes.Buffer
-	err := control.Query.Call(ctx, s.hosts[0].Dir, request, control.Terminal{Output: &csv, Style: output.Style{Format: output.CSV}})
+	err := control.Query.Call(context.Background(), s.hosts[0].Dir, request, control.Terminal{Output: &csv, Style: output.Style{Format: output.CSV}})
 	_, rows, _ := bytes.Cut(csv.Bytes(), []byte("\n"))
 	return rows, err
 }
 
 // expect runs a query whose answer is one number.
 func (s *sojourn) expect(want int, request control.QueryRequest) {
-	got, err := s.query(request, longPatience)
+	got, err := s.query(request)
 	must(s.t, err)
 	if strings.TrimSpace(string(got)) != strconv.Itoa(want) {
 		s.t.Fatalf("%s gave %q, not %d", request.SQL, got, want)
