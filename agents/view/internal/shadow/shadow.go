@@ -12,9 +12,12 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/ncruces/go-sqlite3"
 
 	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
@@ -82,6 +85,21 @@ type served struct {
 	routes sync.Map // the course and the pattern of sites → *join.Route
 }
 
+// checkpointSeldom lets the log grow to twice the file, within bounds. Index pages are written over
+// and over, and a checkpoint writes each of them once; but a small shadow should not have a large log.
+func checkpointSeldom(path string) func(*sqlite3.Conn, string, int) error {
+	const pageSize, fewest, most = 4096, 1000, 16000
+	return func(conn *sqlite3.Conn, schema string, pages int) error {
+		if pages < fewest {
+			return nil
+		}
+		if file, err := os.Stat(path); err != nil || pages >= min(most, 2*int(file.Size()/pageSize)) {
+			_, _, _ = conn.WALCheckpoint(schema, sqlite3.CHECKPOINT_PASSIVE) // the next commit tries again
+		}
+		return nil
+	}
+}
+
 // Open opens the shadow at path, or makes an empty one.
 func Open(path string, random func() uint64) (_ *Shadow, err error) {
 	conn, err := lite.Open(path, writerCache)
@@ -93,8 +111,8 @@ func Open(path string, random func() uint64) (_ *Shadow, err error) {
 			err = errors.Join(err, conn.Close())
 		}
 	}()
-	// Index pages are written over and over; checkpointing seldom writes each of them once.
-	err = conn.Exec(`PRAGMA wal_autocheckpoint = 16000; CREATE TABLE IF NOT EXISTS catalog(id INTEGER PRIMARY KEY, data BLOB)`)
+	conn.WALHook(checkpointSeldom(path))
+	err = conn.Exec(`CREATE TABLE IF NOT EXISTS catalog(id INTEGER PRIMARY KEY, data BLOB)`)
 	if err != nil {
 		return nil, err
 	}
