@@ -17,6 +17,11 @@ import (
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
+const (
+	fileWhenQuiet, fileEvery = time.Second, 30 * time.Second
+	filePart                 = 1 << 15
+)
+
 // A capturer is the state of the one goroutine that captures.
 type capturer struct {
 	*source
@@ -28,6 +33,7 @@ type capturer struct {
 	trouble  string
 
 	swept                  time.Time
+	filed                  time.Time // when the shadow's indexes last had every row
 	reportedInstallProblem bool
 }
 
@@ -181,12 +187,15 @@ func (c *capturer) capture(ctx context.Context, probed, underWay bool) error {
 		c.mu.Unlock()
 		c.swept, err = time.Now(), past.Sweep()
 	}
+	o := outcome{start: start, end: time.Now(), changes: past.Changes() - before, audited: effort == capture.Audit, compared: full && c.feed.Comparing()}
+	if err == nil && (o.changes == 0 || c.filingOverdue()) {
+		err = c.file(ctx, past)
+	}
 	if lite.Damaged(err) || errors.Is(err, sitedb.ErrMemory) {
 		return errors.Join(err, c.closeShadow(lite.Damaged(err)))
 	} else if err != nil {
 		return err
 	}
-	o := outcome{start: start, end: time.Now(), changes: past.Changes() - before, audited: effort == capture.Audit, compared: full && c.feed.Comparing()}
 	o.outrun = o.changes > 0 && (underWay || c.version(ctx) != cmp.Or(c.noted, c.feed.Version()))
 	c.record(o)
 
@@ -201,6 +210,23 @@ func (c *capturer) capture(ctx context.Context, probed, underWay bool) error {
 	}
 	c.reportedInstallProblem = installErr != nil
 	return nil
+}
+
+func (c *capturer) filingOverdue() bool { return time.Since(c.filed) > fileEvery }
+
+// file indexes new rows: a part of them if the site is quiet, and all if they have waited long.
+func (c *capturer) file(ctx context.Context, past *shadow.Shadow) (err error) {
+	switch {
+	case !past.Unfiled():
+	case c.filingOverdue():
+		err = past.File(ctx, shadow.Everything)
+	case time.Since(c.changed) > fileWhenQuiet:
+		err = past.File(ctx, filePart)
+	}
+	if !past.Unfiled() {
+		c.filed = time.Now()
+	}
+	return err
 }
 
 func (c *capturer) version(ctx context.Context) string {

@@ -17,7 +17,7 @@ var (
 	baseRows = flag.Int("rows", 1_000_000, "rows in the table of orders; its dimensions have a tenth and a two-hundredth")
 	duration = flag.Duration("time", 3*time.Second, "how long each writer writes")
 	filter   = flag.String("run", "", "run the parts that match: rate, latency, warehouse, arms")
-	indexed  = flag.Bool("indexed", true, "index the orders by their join keys, in SQLite and PostgreSQL alike")
+	indexed  = flag.Bool("indexed", false, "give the shop's own table indexes on its join keys")
 	verbose  = flag.Bool("v", false, "also report set-up times and each host's CPU")
 
 	background = context.Background()
@@ -36,11 +36,9 @@ func main() {
 		wanted := regexp.MustCompile(*filter).MatchString
 		if wanted("rate") || wanted("latency") {
 			s := newStar(2, *baseRows, nil)
-			bare := map[int]float64{}
-			for _, size := range transactionSizes {
-				if wanted("rate") {
-					bare[size] = s.bareRate(size)
-				}
+			var bare map[int]float64
+			if wanted("rate") {
+				bare = s.bareRates()
 			}
 			s.createView(2)
 			if wanted("latency") {

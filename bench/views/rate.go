@@ -25,13 +25,21 @@ func rate(size int, commit func()) float64 {
 	return repeat(size, commit) / time.Since(start).Seconds()
 }
 
-// bareRate is how fast the shop writes with no view.
-func (s *star) bareRate(size int) float64 { return rate(size, func() { s.write(size) }) }
+// bareRates is how fast the shop writes with no view. It leaves the table as it was.
+func (s *star) bareRates() map[int]float64 {
+	rates := map[int]float64{}
+	for _, size := range transactionSizes {
+		rates[size] = rate(size, func() { s.write(size) })
+	}
+	s.last = s.orders
+	check(s.till.Exec(fmt.Sprint("DELETE FROM orders WHERE id > ", s.last)))
+	return rates
+}
 
 func perSecond(rate float64) string { return fmt.Sprintf("%.0f rows/s", rate) }
 
 func measureRates(s *star, bare map[int]float64) {
-	peer := postgresRates(s.schema)
+	plain, withIndexes := postgresRates(s.schema)
 	for _, size := range transactionSizes {
 		var before []time.Duration
 		for _, host := range s.hosts {
@@ -48,19 +56,27 @@ func measureRates(s *star, bare map[int]float64) {
 			}
 		}
 		what := fmt.Sprintf("transactions of %d", size)
-		report(what+", into the view", perSecond(shown), "PostgreSQL with no view: "+perSecond(peer[size]), shown/peer[size], "≥ 0.33")
+		report(what+", into the view", perSecond(shown), "PostgreSQL with no view: "+perSecond(plain[size]), shown/plain[size], "≥ 0.33")
+		report(what+", into the view", perSecond(shown), "with its join keys indexed: "+perSecond(withIndexes[size]), shown/withIndexes[size], "≥ 0.33")
 		report(what+", the source's own writes", perSecond(own), "with no view: "+perSecond(bare[size]), bare[size]/own, "≤ 2")
 	}
 }
 
 // postgresRates inserts into the same table, unsynced, by one prepared statement a transaction.
-func postgresRates(s schema) map[int]float64 {
+func postgresRates(s schema) (plain, withIndexes map[int]float64) {
 	server := must(pgtest.Start("fsync=off", "synchronous_commit=off", "shared_buffers=256MB"))
 	defer func() { check(server.Close()) }()
 	conn := must(pgx.Connect(background, server.URL("postgres")))
 	defer func() { check(conn.Close(background)) }()
 	must(conn.Exec(background, s.ordersSQL()))
-	maker, last, rates := newOrders(s), s.orders, map[int]float64{}
+	maker, last := newOrders(s), s.orders
+	plain = insertRates(conn, maker, &last)
+	must(conn.Exec(background, s.indexSQL()))
+	return plain, insertRates(conn, maker, &last)
+}
+
+func insertRates(conn *pgx.Conn, maker *orderMaker, last *int) map[int]float64 {
+	rates := map[int]float64{}
 	for _, size := range transactionSizes {
 		var tuples []string
 		for i := range size {
@@ -70,7 +86,7 @@ func postgresRates(s schema) map[int]float64 {
 		rates[size] = rate(size, func() {
 			args := make([]any, 0, 4*size)
 			for range size {
-				for _, v := range maker.next(&last) {
+				for _, v := range maker.next(last) {
 					args = append(args, v)
 				}
 			}

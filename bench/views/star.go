@@ -38,15 +38,20 @@ func (s schema) dimensionSQL(d int) string {
 
 // ordersSQL means the same to SQLite and to PostgreSQL.
 func (s schema) ordersSQL() string {
-	var columns, values, indexes string
+	var columns, values string
 	for d := range s.dimensions {
 		columns += fmt.Sprintf(", d%d INTEGER", d)
-		if *indexed {
-			indexes += fmt.Sprintf("; CREATE INDEX orders_%d ON orders(d%[1]d)", d)
-		}
 		values += fmt.Sprintf(", 1 + CAST(i AS BIGINT) * %d %% 1000003 %% %d", 7919+104729*d, s.size(d))
 	}
-	return fmt.Sprintf("CREATE TABLE orders(id INTEGER PRIMARY KEY, amount INTEGER%s); %s INSERT INTO orders SELECT i, i %% 100%s FROM n%s", columns, series(s.orders), values, indexes)
+	return fmt.Sprintf("CREATE TABLE orders(id INTEGER PRIMARY KEY, amount INTEGER%s); %s INSERT INTO orders SELECT i, i %% 100%s FROM n", columns, series(s.orders), values)
+}
+
+// indexSQL is what PostgreSQL would need to keep such a view itself. A source of ours needs none.
+func (s schema) indexSQL() (sql string) {
+	for d := range s.dimensions {
+		sql += fmt.Sprintf("CREATE INDEX orders_%d ON orders(d%[1]d);", d)
+	}
+	return sql
 }
 
 func viewSQL(dimensions int) string {
@@ -108,6 +113,9 @@ func newStar(dimensions, orders int, options func() []hostdtest.Option) *star {
 	add("shop", s.ordersSQL())
 	for d := range dimensions {
 		add(fmt.Sprint("dim-", d), s.dimensionSQL(d))
+	}
+	if *indexed {
+		s.hosts[1].Run("exec", s.indexSQL())
 	}
 	s.till = openSQLite(filepath.Join(s.hosts[1].Dir, sitedb.EmbeddedFile))
 	s.insert = prepare(s.till, "INSERT INTO orders VALUES (?, ?"+strings.Repeat(", ?", dimensions)+")")

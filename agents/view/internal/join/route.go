@@ -223,7 +223,11 @@ func (p planner) statement(leg *Leg, id string, columns []string, from string, a
 	sql := "SELECT " + strings.Join(append([]string{id}, columns...), ", ") + " FROM " + from
 	for _, alias := range aliases {
 		// The plus signs keep SQLite from preferring these ranges to the join's own indexes.
-		sql += ", " + p.shadow(alias, "1", fmt.Sprintf("+born <= ?%d AND (+died IS NULL OR +died > ?%[1]d)", p.TickParam(alias)))
+		alive := fmt.Sprintf("+born <= ?%d AND (+died IS NULL OR +died > ?%[1]d)", p.TickParam(alias))
+		if len(p.Aliases[alias].Indexes) > 0 {
+			alive += " AND filed"
+		}
+		sql += ", " + p.shadow(alias, "1", alive)
 	}
 	if len(conditions) > 0 {
 		sql += " WHERE (" + strings.Join(sqlOf(exprsOf(conditions)), ") AND (") + ")"

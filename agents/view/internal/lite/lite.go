@@ -98,6 +98,12 @@ func (c *Conn) Run(sql string, args ...sitedb.Value) error {
 	return s.Exec()
 }
 
+// Alone is Run outside Transact.
+func (c *Conn) Alone(sql string, args ...sitedb.Value) (err error) {
+	defer sitedb.Guard(&err)
+	return c.Run(sql, args...)
+}
+
 // Each calls fn on each row of a query.
 func (c *Conn) Each(fn func(*sqlite3.Stmt) error, sql string, args ...sitedb.Value) error {
 	s, err := c.Statement(sql, args...)

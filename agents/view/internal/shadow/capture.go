@@ -24,6 +24,8 @@ import (
 // Capture brings the copies up to date from one snapshot of the site, as a new version if any of
 // them changed. It reports whether it had to compare a whole table.
 func (s *Shadow) Capture(ctx context.Context, feed *capture.Feed, effort capture.Effort) (full bool, err error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	st := s.state.Load()
 	wanted := st.wanted()
 	var tables []string
@@ -73,7 +75,9 @@ type comparison struct {
 	name   string
 	spec   join.Copy
 	rows   int64
-	insert *sqlite3.Stmt
+	filed  bool // its indexes are yet to be made, from all its rows
+	insert *lite.Inserter
+	values []sitedb.Value
 	buffer []byte
 }
 
@@ -94,9 +98,12 @@ func (c *comparison) version(pass *capture.Pass, wanted map[string]join.Copy, un
 		state, tick := next.Copies[name], next.Tick
 		stale := state.Changed == 0 || state.problem != ""
 		if state.problem = unreadable[name]; state.problem == "" {
-			c.name, c.spec, c.rows = name, wanted[name], state.Rows
+			c.name, c.spec, c.rows, c.filed = name, wanted[name], state.Rows, state.Changed == 0
 			if err := c.refresh(pass, state.Changed == 0, stale); err != nil {
 				return err
+			}
+			if next.Tick > tick && !c.filed && len(c.spec.Indexes) > 0 {
+				state.Unfiled = cmp.Or(state.Unfiled, tick+1)
 			}
 			if state.Rows = c.rows; next.Tick > tick || state.Changed == 0 {
 				state.Changed, changed = version.N, true
@@ -159,14 +166,14 @@ func (c *comparison) create() error {
 	}
 	// The digest is of the row as the site has it, by type and bytes, before our affinities apply.
 	return c.writer.Exec(fmt.Sprintf(`
-		CREATE TABLE %[1]s(born INTEGER PRIMARY KEY, died INTEGER, key, digest INTEGER%[2]s);
+		CREATE TABLE %[1]s(born INTEGER PRIMARY KEY, died INTEGER, key, digest INTEGER, filed INTEGER%[2]s);
 		CREATE INDEX %[1]s_live ON %[1]s(key, digest, died) WHERE died IS NULL;
 		CREATE INDEX %[1]s_dead ON %[1]s(died) WHERE died IS NOT NULL`, c.name, columns.String()))
 }
 
 func (c *comparison) index() error {
 	for i, terms := range c.spec.Indexes {
-		if err := c.writer.Run(fmt.Sprintf("CREATE INDEX %s_%d ON %[1]s(%[3]s)", c.name, i, terms)); err != nil {
+		if err := c.writer.Run(fmt.Sprintf("CREATE INDEX %s_%d ON %[1]s(%[3]s) WHERE filed", c.name, i, terms)); err != nil {
 			return c.blame(err)
 		}
 	}
@@ -191,10 +198,7 @@ func (c *comparison) digest(row []sitedb.Value) int64 {
 // Under each key, the rows that only the site has are born, and those that only the copy has die.
 func (c *comparison) compare(changes *capture.Changes, all bool) (err error) {
 	c.full = c.full || all
-	c.insert, err = c.writer.Statement(fmt.Sprintf("INSERT INTO %s VALUES (?, NULL, ?, ?%s)", c.name, strings.Repeat(", ?", len(c.spec.Columns))))
-	if err != nil {
-		return err
-	}
+	c.insert = c.writer.Inserter("INSERT INTO "+c.name, 5+len(c.spec.Columns))
 	live := liveRows{before: c.next.Tick, ranges: [][2]sitedb.Value{{sitedb.Int(math.MinInt64), lastKey}}}
 	if !all {
 		live.ranges = capture.Runs(changes.Keys)
@@ -253,7 +257,7 @@ func (c *comparison) compare(changes *capture.Changes, all bool) (err error) {
 	if err != nil {
 		return err
 	}
-	return seek(lastKey)
+	return cmp.Or(seek(lastKey), c.blame(c.insert.Flush()))
 }
 
 // lastKey is beyond every key: no encoded value starts with this byte.
@@ -262,11 +266,12 @@ var lastKey = sitedb.Blob([]byte{0xff})
 func (c *comparison) bear(key sitedb.Value, digest int64, row []sitedb.Value) error {
 	c.next.Tick++
 	c.rows++
-	err := cmp.Or(c.insert.BindInt64(1, c.next.Tick), key.Bind(c.insert, 2), c.insert.BindInt64(3, digest))
-	for i, v := range row {
-		err = cmp.Or(err, v.Bind(c.insert, 4+i))
+	filed := sitedb.Int(0)
+	if c.filed {
+		filed = sitedb.Int(1)
 	}
-	return c.blame(cmp.Or(err, c.insert.Exec()))
+	c.values = append(append(c.values[:0], sitedb.Int(c.next.Tick), sitedb.Value{}, key, sitedb.Int(digest), filed), row...)
+	return c.blame(c.insert.Add(c.values...))
 }
 
 // sorted yields the site's rows by key. A row with no key goes by its digest.

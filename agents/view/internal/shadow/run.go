@@ -143,6 +143,14 @@ func (s *Shadow) Run(ctx context.Context, t Term, leg *join.Leg, inputs []batch.
 	if err != nil {
 		return 0, err
 	}
+	for _, alias := range leg.Aliases {
+		if alias != t.Changed {
+			err = cmp.Or(err, s.file(ctx, j.copies[alias], args[j.Join.TickParam(alias)-1].Int(), Everything))
+		}
+	}
+	if err != nil {
+		return 0, err
+	}
 	r, err := s.reader()
 	if err != nil {
 		return 0, err

@@ -40,7 +40,9 @@ const (
 type Shadow struct {
 	path   string
 	random func() uint64
-	writer *lite.Conn
+
+	writing sync.Mutex // held to use the writer or to replace the state
+	writer  *lite.Conn
 
 	// state is never modified once published, and is published only when the file agrees with it,
 	// or has more.
@@ -68,6 +70,7 @@ type catalog struct {
 type copyState struct {
 	Changed uint64
 	Rows    int64
+	Unfiled int64  // the rows born from this tick on may not be in its indexes; 0 if all are
 	Marks   []mark // the versions as of which it can be read, oldest first
 
 	problem string
@@ -160,6 +163,8 @@ func (s *Shadow) save(c catalog) error {
 
 // Serve sets the joins that the shadow is for. The next Capture makes and drops copies to suit.
 func (s *Shadow) Serve(specs map[ticket.JoinID]join.Spec) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	next := s.edit()
 	next.joins = map[ticket.JoinID]*served{}
 	for id, spec := range specs {
@@ -238,6 +243,8 @@ func (s *Shadow) Keep(kept iter.Seq2[ticket.JoinID, ticket.Version]) {
 		copy    string
 		version ticket.Version
 	}
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	next, used := s.edit(), map[use]bool{}
 	for id, v := range kept {
 		if j := next.joins[id]; j != nil {
@@ -257,6 +264,8 @@ func (s *Shadow) Keep(kept iter.Seq2[ticket.JoinID, ticket.Version]) {
 
 // Sweep deletes the rows that were born and died between one kept version and the next.
 func (s *Shadow) Sweep() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	st := s.state.Load()
 	var untidy []string
 	for name, c := range st.Copies {

@@ -101,6 +101,7 @@ func (s *site) capture() {
 		s.shadow.Keep(s.protocol.Kept())
 		check(s.shadow.Sweep())
 	}
+	check(s.shadow.File(s.t.Context(), s.rand.Int64N(3)))
 	for _, w := range s.warehouses {
 		if report, ok := s.protocol.Report(w.name, round, s.shadow, ""); ok {
 			link := w.links[s.name]
