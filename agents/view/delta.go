@@ -229,9 +229,11 @@ func (w *warehouse) deliver(step *runtime.Step, c *vm.Call) error {
 	if !expected {
 		return nil
 	}
-	if err := step.Block(func(ctx context.Context) error { return w.spool.Fetch(ctx, deltas) }); err != nil {
-		w.spool.Release(deltas...)
-		return err
+	if slices.ContainsFunc(deltas, parcel.Parcel.InFile) {
+		if err := step.Block(func(ctx context.Context) error { return w.spool.Fetch(ctx, deltas) }); err != nil {
+			w.spool.Release(deltas...)
+			return err
+		}
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -9,30 +9,35 @@ import (
 
 // hop is the time of one hop of a small agent that goes round the sources.
 func (s *star) hop() time.Duration {
-	const rounds = 200
+	const rounds = 60
 	tour := func(rounds int) time.Duration {
 		start := time.Now()
 		s.hosts[1].Run("run", "-e", fmt.Sprintf(`for i = 1, %d do agent.go("dim-0") agent.go("dim-1") agent.go("shop") end`, rounds))
 		return time.Since(start)
 	}
-	tour(10)
-	return median(3, func() time.Duration { return (tour(1+rounds) - tour(1)) / (3 * rounds) })
+	short := tour(1)
+	return (tour(1+rounds) - short) / (3 * rounds)
 }
 
-func (s *star) loneChange(samples int) time.Duration {
-	return median(samples, func() time.Duration {
-		time.Sleep(10 * time.Millisecond) // for the last change's agents to be cleared away
-		return s.execLatency()
-	})
-}
-
+// measureLatency takes its three measures by turns, so that a slow spell meets them all.
 func measureLatency(large *star) {
 	small := newStar(2, *baseRows/10, nil)
 	defer small.stop()
 	small.createView(2)
-	hop := small.hop()
+	syncDisk()
+	var hops []time.Duration
+	latencies := map[*star][]time.Duration{}
+	for range 9 {
+		hops = append(hops, small.hop())
+		for _, s := range []*star{small, large} {
+			for range 15 {
+				time.Sleep(10 * time.Millisecond) // for the last change's agents to be cleared away
+				latencies[s] = append(latencies[s], s.execLatency())
+			}
+		}
+	}
 	for _, s := range []*star{small, large} {
-		latency := s.loneChange(101)
+		latency, hop := median(latencies[s]), median(hops)
 		report(fmt.Sprintf("one exec until the view shows it, %d orders", s.orders), ms(latency), "one hop: "+ms(hop), float64(latency)/float64(hop), "< 10")
 	}
 }
@@ -48,10 +53,12 @@ func measureArms() {
 	var latency []time.Duration
 	for _, dimensions := range []int{0, 2} {
 		s.createView(dimensions)
-		latency = append(latency, median(9, func() time.Duration {
+		var samples []time.Duration
+		for range 9 {
 			time.Sleep(2 * roundTrip)
-			return s.execLatency()
-		}))
+			samples = append(samples, s.execLatency())
+		}
+		latency = append(latency, median(samples))
 		s.hosts[0].Run("view", "drop", "sales")
 	}
 	arms := latency[1] - latency[0]

@@ -73,13 +73,8 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func median(n int, sample func() time.Duration) time.Duration {
-	samples := make([]time.Duration, n)
-	for i := range samples {
-		samples[i] = sample()
-	}
-	slices.Sort(samples)
-	return samples[n/2]
+func median(samples []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(samples))[len(samples)/2]
 }
 
 func ms(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }

@@ -41,6 +41,7 @@ func perSecond(rate float64) string { return fmt.Sprintf("%.0f rows/s", rate) }
 func measureRates(s *star, bare map[int]float64) {
 	plain, withIndexes := postgresRates(s.schema)
 	for _, size := range transactionSizes {
+		syncDisk()
 		var before []time.Duration
 		for _, host := range s.hosts {
 			before = append(before, cpu(host.PID()))

@@ -165,19 +165,24 @@ func (s *star) write(orders int) {
 	}
 }
 
-// await returns when the view counts every order.
-func (s *star) await(poll time.Duration) {
+// await returns the moment at which it saw the commit that made the view count every order.
+func (s *star) await(poll time.Duration) time.Time {
 	conn, seen := s.count.Conn(), int64(-1)
 	version := prepare(conn, "PRAGMA data_version")
 	defer func() { check(version.Close()) }()
 	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); nap(poll) {
 		if now := integer(version); now != seen {
+			shown := time.Now()
 			if seen = now; integer(s.count) == int64(s.last) {
-				return
+				if integer(version) != seen { // The count may be of a later commit.
+					shown = time.Now()
+				}
+				return shown
 			}
 		}
 	}
 	t.Fatalf("the view never caught up:\n%s", s.hosts[0].Run("view", "list"))
+	return time.Time{}
 }
 
 func integer(stmt *sqlite3.Stmt) int64 {
@@ -192,8 +197,7 @@ func (s *star) execLatency() time.Duration {
 	sql := "INSERT INTO orders VALUES (" + strings.ReplaceAll(strings.Trim(fmt.Sprint(s.next(&s.last)), "[]"), " ", ", ") + ")"
 	start := time.Now()
 	check(control.Exec.Call(background, s.hosts[1].Dir, sql, control.Terminal{Output: io.Discard}))
-	s.await(100 * time.Microsecond)
-	return time.Since(start)
+	return s.await(100 * time.Microsecond).Sub(start)
 }
 
 // cpu is the processor time that a process has had.

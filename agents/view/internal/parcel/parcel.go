@@ -35,6 +35,9 @@ type Parcel struct {
 	Host, Name string
 }
 
+// InFile reports whether p is too large to travel inside an agent.
+func (p Parcel) InFile() bool { return p.Name != "" }
+
 // A Spool is one host's large parcels.
 type Spool struct {
 	dir  string
@@ -96,7 +99,7 @@ func (s *Spool) Make(fn func(io.Writer) error) (Parcel, error) {
 func (s *Spool) Fetch(ctx context.Context, parcels []Parcel) error {
 	var group errgroup.Group
 	for i, p := range parcels {
-		if p.Name != "" && p.Host != s.host {
+		if p.InFile() && p.Host != s.host {
 			group.Go(func() (err error) {
 				parcels[i], err = s.fetch(ctx, p)
 				return err
@@ -149,7 +152,7 @@ func (s *Spool) serve(_ context.Context, stream transport.Stream) {
 func (s *Spool) Read(parcels []Parcel, fn func([]batch.Source) error) error {
 	var sources []batch.Source
 	for _, p := range parcels {
-		if p.Name == "" {
+		if !p.InFile() {
 			sources = append(sources, bytes.NewReader(p.Inline))
 			continue
 		}
@@ -166,7 +169,7 @@ func (s *Spool) Read(parcels []Parcel, fn func([]batch.Source) error) error {
 // Release deletes the files of those parcels that are on this host.
 func (s *Spool) Release(parcels ...Parcel) {
 	for _, p := range parcels {
-		if p.Name != "" && p.Host == s.host {
+		if p.InFile() && p.Host == s.host {
 			_ = os.Remove(s.path(p.Name)) // Sweep tries again.
 		}
 	}

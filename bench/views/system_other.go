@@ -5,3 +5,5 @@ package main
 import "time"
 
 func nap(d time.Duration) { time.Sleep(d) }
+
+func syncDisk() {}
