@@ -298,7 +298,7 @@ func (k *keeper) sync(ctx context.Context) error {
 		return &Unfinished{View: k.Name, Waiting: k.explain(waiting), Cause: err}
 	case err == nil && problem != "":
 		if k.Problem == "" && w.keepers[sitedb.FoldName(k.Name)] == k {
-			k.setProblem(problem) // so that a query made next fails too
+			k.setProblem(k.status().Problem) // so that a query made next fails too
 		}
 		return fmt.Errorf("view %s cannot go on: %s", k.Name, problem)
 	}

@@ -204,7 +204,10 @@ func TestHoldersAndWarehousesComeAndGo(t *testing.T) {
 	f.Add("annex", fleettest.Admin())
 	f.check(f.builtin["annex"].Views.Create(f.ctx, view.Definition{Name: "counts", SQL: "SELECT count(*) n FROM orders"}))
 
-	f.addShop("shop-3")
+	f.Add("shop-3", fleettest.Tags("shop"))
+	f.refuses(f.views().Sync(f.ctx, "sales"), "shop-3: there is no table orders")
+	f.answer("SELECT * FROM sales") // The other shops' rows can still be read.
+	f.exec("shop-3", ordersTable+"INSERT INTO orders VALUES (1, 1, 2, 'x')")
 	f.agrees("sales", sales)
 	f.Stop("hq")
 	f.exec("shop-1", "DELETE FROM orders WHERE product = 2")

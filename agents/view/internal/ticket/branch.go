@@ -30,6 +30,7 @@ type branch[D any] struct {
 	members []member[D]
 	open    []*open[D] // in the order in which they are applied
 
+	hasShare bool   // the view has its rows, if only old ones
 	failures int    // in a row
 	pause    int    // ticks until the next attempt
 	problem  string // why they fail, if the view's SQL is at fault

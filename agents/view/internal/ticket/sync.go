@@ -112,7 +112,10 @@ type Progress struct {
 // Progress describes each source of a view, and says why the view cannot go on, if it cannot.
 func (w *Warehouse[D]) Progress(name string) (sources []Progress, problem string) {
 	all := map[string]*Progress{}
-	for _, b := range w.views[name].branches {
+	branches := w.views[name].branches
+	// A new holder that is not ready, like one that is offline, holds back only its own branches.
+	working := slices.ContainsFunc(branches, func(b *branch[D]) bool { return b.hasShare })
+	for _, b := range branches {
 		problem = cmp.Or(problem, b.problem)
 		for i := range b.members {
 			m := &b.members[i]
@@ -126,7 +129,9 @@ func (w *Warehouse[D]) Progress(name string) (sources []Progress, problem string
 				all[s.name] = p
 			}
 			if reason := s.joins[b.Join].Problem; reason != "" {
-				p.Problem, problem = reason, cmp.Or(problem, s.name+": "+reason)
+				if p.Problem = reason; b.hasShare || !working {
+					problem = cmp.Or(problem, s.name+": "+reason)
+				}
 			}
 			p.Filling = p.Filling || m.stored.Empty()
 			p.Behind = max(p.Behind, b.behind(m))

@@ -129,7 +129,7 @@ func (w *Warehouse[D]) Define(def View) {
 }
 
 func (w *Warehouse[D]) newBranch(v *view[D], def Branch) *branch[D] {
-	b := &branch[D]{Branch: def, view: v}
+	b := &branch[D]{Branch: def, view: v, hasShare: def.At != nil}
 	for alias, site := range def.Sites {
 		if b.member(site) != nil {
 			continue
@@ -408,7 +408,7 @@ func (w *Warehouse[D]) Applied(name string) {
 		for i := range b.members {
 			b.members[i].stored = b.members[i].taken
 		}
-		t.member.since = t.issuedAt
+		b.hasShare, t.member.since = true, t.issuedAt
 		if len(b.open) == 0 && b.pause == 0 {
 			b.failures, b.problem, b.trouble = 0, "", ""
 		}
