@@ -92,6 +92,9 @@ type proto struct {
 	iterator iterator
 }
 
+// frameSlack is what a frame takes beside its registers: the function, and a slot above them.
+const frameSlack = 2
+
 // iterator marks the functions that a for loop runs without calling them.
 type iterator uint8
 
@@ -164,12 +167,13 @@ func link(chunk *bc.Chunk, data []byte) *Code {
 			model.insert(c.names.intern(key), trueValue)
 		}
 		c.records = append(c.records, model)
+		c.size += model.footprint()
 	}
 	var site uint8
 	for number, f := range chunk.Functions {
 		p := &proto{
 			Function: f, code: c, number: number, name: f.Name,
-			params: int(f.Params), room: int(f.Registers) + 2, cost: 2 + len(f.Code)/8,
+			params: int(f.Params), room: int(f.Registers) + frameSlack, cost: 2 + len(f.Code)/8,
 			// One more at each end keeps pointers to "the one before" and "the one after" inside.
 			instructions: make([]instruction, len(f.Code)+2),
 		}

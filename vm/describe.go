@@ -151,7 +151,7 @@ func (m *Machine) Stack() (frames []Frame) {
 				pc = c.proto.pcOf(l.f.ip) + 1
 			}
 			for _, local := range c.proto.Locals {
-				if int(local.Start) <= pc && pc < int(local.End) && !strings.HasPrefix(local.Name, "(") {
+				if int(local.Start) <= pc && pc < int(local.End) && !strings.HasPrefix(local.Name, "(") && len(f.Locals) < bc.MaxRegisters {
 					f.Locals = append(f.Locals, Local{local.Name, preview(l.th.stack[int(l.f.base)+int(local.Register)], 2)})
 				}
 			}
@@ -218,6 +218,7 @@ func (m *Machine) describe(operand *Value) (kind, name string) {
 	if c := l.script(); c != nil {
 		for register := range c.proto.Registers {
 			if operand == &l.th.stack[int(l.f.base)+int(register)] {
+				m.fuel -= 20 + len(c.proto.Locals)
 				return c.proto.origin(register, l.pc())
 			}
 		}

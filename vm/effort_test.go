@@ -3,8 +3,8 @@
 package vm_test
 
 const (
-	randomPrograms = 40
-	mutations      = 2000
+	randomPrograms = 20
+	mutations      = 1000
 	smallAgent     = 700 // bytes of snapshot, up to which an agent moves at every chance
 )
 

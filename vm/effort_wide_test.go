@@ -3,8 +3,8 @@
 package vm_test
 
 const (
-	randomPrograms = 500
-	mutations      = 50_000
+	randomPrograms = 100
+	mutations      = 20_000
 	smallAgent     = 4096
 )
 

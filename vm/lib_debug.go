@@ -127,5 +127,6 @@ func debugGetInfo(c *Call) error {
 		info.SetField("name", String(name))
 	}
 	c.m.room -= info.footprint() + len(source)
+	c.Spend(20 + len(source)/bytesPerFuel)
 	return c.giveOne(info.Value())
 }

@@ -137,7 +137,10 @@ func (s *substitution) matched(match *patterns) error {
 
 func (s *substitution) replace(value Value) error {
 	text := s.subject[s.copied:s.end]
-	if value.isText() {
+	if value.isString() && s.with.IsFunction() {
+		s.copied, s.end = s.end, -1
+		return s.addPiece(value)
+	} else if value.isText() {
 		text = value.String()
 	} else if value.Truthy() {
 		return fmt.Errorf("invalid replacement value (a %s)", value.TypeName())

@@ -142,7 +142,7 @@ func tableSort(c *Call) error {
 
 // sortPlain sorts numbers or short strings, if they are few enough to sort without stopping.
 func (c *Call) sortPlain(items []Value) bool {
-	const most = 1 << 20
+	const most = 1 << 18
 	if len(items) > most {
 		return false
 	}

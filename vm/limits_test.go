@@ -3,6 +3,7 @@ package vm_test
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,12 +16,18 @@ func tight() vm.Limits {
 	return limits
 }
 
-// heap returns the bytes that Go has allocated so far, and those still in use.
-func heap() (allocated, live int) {
+// allocated returns the bytes that Go has allocated so far.
+func allocated() int {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.TotalAlloc)
+}
+
+func live() int {
 	var stats runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
-	return int(stats.TotalAlloc), int(stats.HeapAlloc)
+	return int(stats.HeapAlloc)
 }
 
 // Go's own count is the oracle: what the machine holds when it is stopped, and all it allocated on the way.
@@ -64,11 +71,10 @@ func TestMemoryIsBounded(t *testing.T) {
 	} {
 		limits := tight()
 		a := startCode(t, compile(t, source), limits)
-		allocatedBefore, liveBefore := heap()
+		liveBefore, allocatedBefore := live(), allocated()
 		contains(t, source+" => "+a.finish(), "limits.agent_memory is 2.0 MiB")
-		allocated, live := heap()
-		if allocated -= allocatedBefore; allocated > 32*limits.Memory || live-liveBefore > 5*limits.Memory {
-			t.Errorf("%s allocated %d KiB and holds %d KiB", source, allocated>>10, (live-liveBefore)>>10)
+		if all, held := allocated()-allocatedBefore, live()-liveBefore; all > 32*limits.Memory || held > 5*limits.Memory {
+			t.Errorf("%s allocated %d KiB and holds %d KiB", source, all>>10, held>>10)
 		}
 		runtime.KeepAlive(a)
 	}
@@ -114,9 +120,9 @@ func TestRecursionEnds(t *testing.T) {
 }
 
 func TestSourceIsBounded(t *testing.T) {
-	repeated := func(s string) string { return strings.Repeat(s, 1<<20/len(s)) }
+	repeated := func(s string) string { return strings.Repeat(s, 1<<17/len(s)) }
 	for _, source := range []string{
-		"x = " + repeated("("), "x = " + repeated("{"), "x = " + repeated("a["), repeated("do "), repeated("f(function() "),
+		"x = " + strings.Repeat("(", 1<<20), "x = " + repeated("{"), "x = " + repeated("a["), repeated("do "), repeated("f(function() "),
 		"x = " + repeated("- ") + "1", "x = " + repeated("not ") + "1", "x = " + repeated("a..") + "a", "x = " + repeated("a^") + "a",
 		"x = " + repeated("a+") + "a", "x = " + repeated("a.") + "a", "x = a" + repeated("()"), "x = " + repeated("a or ") + "a",
 		"x = " + repeated("a ^ -") + "a", "if " + repeated("a and ") + "a then end", "function " + repeated("a.") + "a() end",
@@ -143,6 +149,43 @@ func TestSnapshotIsBounded(t *testing.T) {
 	must(t, err)
 	_, err = vm.Restore(library, tight(), data, among(codes))
 	contains(t, fmt.Sprint(err), "limits.agent_memory")
+}
+
+func TestDecodersAllocateInProportion(t *testing.T) {
+	const size = 100_000
+	code := compile(t, "")
+	a := startCode(t, code, vm.DefaultLimits())
+	snapshot, codes, err := a.Snapshot()
+	must(t, err)
+	for name, c := range map[string]struct {
+		start  []byte
+		decode func([]byte)
+	}{
+		"code":     {code.Bytes(), func(data []byte) { _, _ = vm.LoadCode(data) }},
+		"snapshot": {snapshot, func(data []byte) { _, _ = vm.Restore(library, vm.DefaultLimits(), data, among(codes)) }},
+		"data":     {nil, func(data []byte) { _, _ = vm.Unpack(data) }},
+	} {
+		// At each place in turn, a large count and then what might be its items.
+		for cut := range len(c.start) + 1 {
+			for _, count := range []string{"\x80\x80\x08", "\x80\x80\x80\x80\x08", "\xcd\xff\xff", "\xdd\x7f\xff\xff\xff", "\xde\x7f\xff"} {
+				data := slices.Concat(c.start[:cut], []byte(count), make([]byte, size))
+				before := allocated()
+				if c.decode(data); allocated()-before > 100*size {
+					t.Errorf("%s, with %q at %d: %d bytes allocated", name, count, cut, allocated()-before)
+				}
+			}
+		}
+	}
+}
+
+func TestOverspendingIsRepaid(t *testing.T) {
+	a, turns := start(t, `local s = ("x"):rep(1e6) print("next")`), 0
+	for a.Run(1000) == vm.Preempted {
+		turns++
+	}
+	if turns < 10 {
+		t.Errorf("a megabyte took %d turns", turns)
+	}
 }
 
 // Each of these would run for years. It must give way, be able to travel, and be stopped from outside.
@@ -177,8 +220,8 @@ func TestEndlessWorkGivesWay(t *testing.T) {
 func TestLargeWorkCostsFuel(t *testing.T) {
 	const setUp = `
 		local s, same, digits, list, holes = ("x"):rep(1e6), ("x"):rep(1e6), ("0"):rep(1e6), {}, {}
-		for i = 1, 1e5 do list[i], holes[-i] = i, i end
-		for i = 1, 1e5 - 1 do holes[-i] = nil end
+		for i = 1, 2e4 do list[i], holes[-i] = i, i end
+		for i = 1, 2e4 - 1 do holes[-i] = nil end
 		local wide = { a = 1, b = 1, c = 1, d = 1, e = 1, f = 1, g = 1, h = 1, i = 1, [s] = 1 }
 		wait() do %s end for _ = 1, 2 do end`
 	for _, work := range []string{

@@ -6,6 +6,7 @@ package vm
 
 import (
 	"math/rand/v2"
+	"sync"
 	"time"
 )
 
@@ -64,7 +65,7 @@ type Machine struct {
 	room    int // the bytes it may allocate before its memory is measured
 	status  Status
 	current Call
-	hints   [256]uint8 // per site of an instruction, the entry where it last found its key
+	hints   *hints // only while it runs
 
 	library    *Library
 	limits     Limits
@@ -84,6 +85,12 @@ type Machine struct {
 	results []Value
 	failure *Error
 }
+
+// hints has, for each site of an instruction, the entry where it last found its key. A wrong one
+// costs only time, so machines pass them on.
+type hints [256]uint8
+
+var spareHints = sync.Pool{New: func() any { return new(hints) }}
 
 // New makes a machine that has nothing to run yet.
 func New(library *Library, limits Limits) *Machine {
@@ -121,11 +128,13 @@ func (m *Machine) newCall(bottom role, fn Value, args []Value) *thread {
 }
 
 // Run runs until the program ends, waits, or has spent the fuel. A unit is about ten nanoseconds.
+// What a call that cannot stop has overspent comes off the next Run's fuel.
 func (m *Machine) Run(fuel int) Status {
 	if m.ended() {
 		return m.status
 	}
-	m.status, m.fuel, m.since = running, max(0, fuel), m.now()
+	m.status, m.fuel, m.since = running, max(1, fuel)+min(0, m.fuel), m.now()
+	m.hints = spareHints.Get().(*hints)
 	for m.status == running {
 		if m.fuel < 0 {
 			m.stop(Preempted)
@@ -139,7 +148,8 @@ func (m *Machine) Run(fuel int) Status {
 			}
 		}
 	}
-	m.ran = m.clock()
+	spareHints.Put(m.hints)
+	m.ran, m.hints = m.clock(), nil
 	return m.status
 }
 

@@ -43,10 +43,10 @@ func TestResumeAndRaise(t *testing.T) {
 
 func TestInterruptLeavesTheProgramAsItWas(t *testing.T) {
 	a := keeping(t, `
-		local n = 0
-		keep(function(by) wait() n = n + by end)
+		local n, text = 0, ("x"):rep(100)
+		keep(function(by) wait() collectgarbage() n = n + by end)
 		wait()
-		print(coroutine.wrap(function(...) for _ = 1, 50 do end return select("#", ...) end)(unpack({}, 1, 5)), n > 0)`)
+		print(coroutine.wrap(function(...) for _ = 1, 50 do end return string.char(...) end)(text:byte(1, -1)) == text, n > 0)`)
 	for a.Resume(); a.Run(1) == vm.Preempted; {
 		a.Interrupt(a.Kept("kept"), vm.Number(1))
 		a.runs(vm.Waiting)
@@ -54,7 +54,7 @@ func TestInterruptLeavesTheProgramAsItWas(t *testing.T) {
 		a.Resume()
 		a.runs(vm.Returned)
 	}
-	sameLines(t, "output", a.finish(), "5\ttrue\n")
+	sameLines(t, "output", a.finish(), "true\ttrue\n")
 }
 
 func TestForkCopies(t *testing.T) {
@@ -126,12 +126,12 @@ func TestSizes(t *testing.T) {
 		}
 	}
 	code, machines := compile(t, ""), make([]*vm.Machine, 1000)
-	before, _ := heap()
+	before := allocated()
 	for i := range machines {
 		machines[i] = vm.New(library, vm.DefaultLimits())
 		machines[i].Start(code, nil)
 	}
-	if after, _ := heap(); (after-before)/len(machines) > 4096 {
+	if after := allocated(); (after-before)/len(machines) > 4000 {
 		t.Errorf("a new machine takes %d bytes", (after-before)/len(machines))
 	}
 	runtime.KeepAlive(machines)

@@ -258,12 +258,9 @@ func (c *census) clearWeakTables() {
 func (m *Machine) measure() int {
 	c := census{collecting: true}
 	for th := m.thread; th != nil; th = th.parent {
-		end := th.unused()
-		if th == m.thread {
-			end = max(end, th.top)
-			if m.current.active {
-				end = max(end, m.current.slot+m.current.args+1)
-			}
+		end := max(th.unused(), th.top)
+		if th == m.thread && m.current.active {
+			end = max(end, m.current.slot+m.current.args+1)
 		}
 		clear(th.stack[min(end, len(th.stack)):])
 		c.reach(th.value())

@@ -149,6 +149,7 @@ func (m *Machine) newList(items []Value) *Table {
 // setList keeps a constructor's items in the array, nil or not, so that #{1, nil, 3} is 3.
 func (m *Machine) setList(t *Table, stored int, items []Value) {
 	before := t.footprint()
+	m.fuel -= max(0, stored-len(t.array)) / 8
 	for len(t.array) < stored && !t.numberKeys {
 		t.push(Nil)
 	}

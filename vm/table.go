@@ -318,6 +318,10 @@ func (t *Table) setEntryAt(at int, key, value Value) {
 			e.value = value
 			return
 		}
+		if t.index == nil && t.cursor == 0 {
+			t.moveLast(at, value)
+			return
+		}
 		t.entries[at].key = Nil
 	}
 	t.insert(key, value)
@@ -327,6 +331,14 @@ func (t *Table) setEntryAt(at int, key, value Value) {
 func (t *Table) isLast(at int) bool {
 	rest := t.entries[at+1:]
 	return len(rest) < fewEntries && !slices.ContainsFunc(rest, func(e entry) bool { return !e.value.IsNil() })
+}
+
+func (t *Table) moveLast(at int, value Value) {
+	entries, key := t.entries, t.entries[at].key
+	for ; at+1 < len(entries); at++ {
+		entries[at].key, entries[at].value = entries[at+1].key, entries[at+1].value
+	}
+	entries[at].key, entries[at].value = key, value
 }
 
 // insert adds an entry for a key that has none. An index is shared only while its entries are full.

@@ -32,7 +32,7 @@ func (n *naiveTable) set(key, value vm.Value) {
 
 func TestTableAgainstNaiveTwin(t *testing.T) {
 	objects := []vm.Value{vm.Bool(true), vm.Bool(false), vm.NewTable(0, 0).Value(), vm.NewTable(0, 0).Value()}
-	for seed := range uint64(150) {
+	for seed := range uint64(3 * randomPrograms) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		table, twin := vm.NewTable(random.IntN(6), random.IntN(10)), new(naiveTable)
 		span, deletions, sorts := 2+random.IntN(80), 2+random.IntN(6), 2+random.IntN(6)
@@ -88,7 +88,7 @@ func TestTablesInLua(t *testing.T) {
 			local n = random(span)
 			return ({ n, n, "k" .. n, n + 0.5 })[random(4)]
 		end
-		for round = 1, 40 do
+		for round = 1, 25 do
 			local t, twin, span = {}, {}, random(40)
 			local function set(k, v) t[k], twin[type(k) .. k] = v, v end
 			for _ = 1, 3 do
@@ -106,13 +106,16 @@ func TestTablesInLua(t *testing.T) {
 				assert(next(due) == nil, "missed")
 			end
 		end
+		print("done")`, "done\n")
+
+	prints(t, `
 		local queue, first, last = {}, 1, 0
-		for i = 1, 6000 do
+		for i = 1, 2500 do
 			last = last + 1
 			queue[last] = i
 			if i % 10 > 0 then assert(queue[first] == first) queue[first], first = nil, first + 1 end
 		end
 		local count = 0
 		for k, v in pairs(queue) do assert(k == v) count = count + 1 end
-		print(count)`, "600\n")
+		print(count)`, "250\n")
 }

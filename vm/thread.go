@@ -95,7 +95,7 @@ func (th *thread) pop() *frame {
 func (th *thread) unused() int {
 	f := th.frame()
 	if f.role == roleLua {
-		return int(f.base) + int(th.closure(f).proto.Registers)
+		return int(f.base) + th.closure(f).proto.room - frameSlack
 	}
 	return int(f.base+f.count) + 1
 }
@@ -220,6 +220,9 @@ func (m *Machine) enter(p *proto, slot, args, result, want int) error {
 func (m *Machine) callValues(result, want int, call ...Value) error {
 	slot := m.thread.unused()
 	m.put(m.thread, slot, call)
+	if fn := call[0]; fn.IsFunction() && fn.closure().proto.native == nil {
+		return m.enter(fn.closure().proto, slot, len(call)-1, result, want)
+	}
 	return m.call(slot, len(call)-1, result, want)
 }
 
@@ -234,6 +237,8 @@ func (m *Machine) put(th *thread, at int, values []Value) {
 		to[0], to[1] = values[0], values[1]
 	case 3:
 		to[0], to[1], to[2] = values[0], values[1], values[2]
+	case 4:
+		to[0], to[1], to[2], to[3] = values[0], values[1], values[2], values[3]
 	default:
 		m.fuel -= copy(to, values) / 8
 	}

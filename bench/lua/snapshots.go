@@ -63,7 +63,7 @@ func compareSnapshots() {
 			vm.New(library, vm.DefaultLimits()).Start(code, nil)
 		}
 	})
-	fmt.Printf("| a new VM with its libraries | %d B | | | 4096 B |\n", started.AllocedBytesPerOp())
+	fmt.Printf("| a new VM with its libraries | %d B | | | 4 KB |\n", started.AllocedBytesPerOp())
 }
 
 // roundTrip runs a program until it waits, then times a snapshot and a restore.

@@ -107,10 +107,10 @@ func Decode(data []byte) (*Chunk, error) {
 	r := &reader{data: data[len(magic)+1:]}
 	c := &Chunk{
 		Name:      r.text(),
-		Requires:  readList(r, r.text),
-		Constants: readList(r, r.constant),
-		Records:   readList(r, func() []string { return readList(r, r.text) }),
-		Functions: readList(r, r.function),
+		Requires:  readList(r, leastInstruction, r.text),
+		Constants: readList(r, leastInstruction, r.constant),
+		Records:   readList(r, leastInstruction, func() []string { return readList(r, 1, r.text) }),
+		Functions: readList(r, leastInstruction, r.function),
 	}
 	if r.failed || len(r.data) > 0 {
 		return nil, errors.New("it is damaged")
@@ -124,9 +124,17 @@ type reader struct {
 	failed bool
 }
 
-func readList[T any](r *reader, read func() T) []T {
-	var list []T
-	for n := r.number(); n > 0 && !r.failed; n-- {
+// leastInstruction is the size of the shortest. Each constant, record and function needs one.
+const leastInstruction = 6
+
+// readList refuses a count that the rest of the data cannot back with least bytes each.
+func readList[T any](r *reader, least int, read func() T) []T {
+	n := int(r.number())
+	if r.failed = r.failed || n < 0 || n > len(r.data)/least; r.failed || n == 0 {
+		return nil
+	}
+	list := make([]T, 0, n)
+	for len(list) < n && !r.failed {
 		list = append(list, read())
 	}
 	return list
@@ -172,7 +180,7 @@ func (r *reader) constant() Constant {
 func (r *reader) function() *Function {
 	f := &Function{Name: r.text(), Line: r.number(), Params: r.byte(), Registers: r.byte(), Vararg: r.byte() != 0}
 	line := f.Line
-	f.Code = readList(r, func() Instruction {
+	f.Code = readList(r, leastInstruction, func() Instruction {
 		in := Instruction{Op: Op(r.byte()), A: r.byte(), B: r.byte(), C: r.byte(), Live: r.byte()}
 		if in.Op >= OpCount {
 			r.failed = true
@@ -188,7 +196,7 @@ func (r *reader) function() *Function {
 		in.Line = line
 		return in
 	})
-	f.Captures = readList(r, func() Capture { return Capture{r.text(), r.byte() != 0, r.byte()} })
-	f.Locals = readList(r, func() Local { return Local{r.text(), r.byte(), r.number(), r.number()} })
+	f.Captures = readList(r, 3, func() Capture { return Capture{r.text(), r.byte() != 0, r.byte()} })
+	f.Locals = readList(r, 4, func() Local { return Local{r.text(), r.byte(), r.number(), r.number()} })
 	return f
 }
