@@ -194,6 +194,10 @@ func (j *importJob) match(table *Table) error {
 		if err := j.file.Settle(c, target.Affinity == AffinityText); err != nil {
 			return err
 		}
+		if dateTypes.MatchString(target.Type) && (c.Kind == tabular.Integer || c.Kind == tabular.Real) {
+			j.file.Notes = append(j.file.Notes, fmt.Sprintf(
+				"column %s is %s, but the file has numbers; if they are a spreadsheet's dates, format them as dates before saving", target.Name, target.Type))
+		}
 		j.result.Columns, j.fits = append(j.result.Columns, *target), append(j.fits, fitTo(*target, c, j.db.Postgres()))
 	}
 	return nil
@@ -213,6 +217,7 @@ func valueOf(c *tabular.Cell) Value {
 
 var (
 	numberTypes  = regexp.MustCompile(`(?i)int|real|floa|doub|num|dec`)
+	dateTypes    = regexp.MustCompile(`(?i)date|timestamp`)
 	decimalScale = regexp.MustCompile(`^numeric\(\d+,(\d+)\)$`)
 	zonedTime    = regexp.MustCompile(`:\d\d(\.\d+)? ?[-+]\d\d(:?\d\d)?$`)
 )
@@ -221,6 +226,7 @@ var (
 func fitTo(target Column, source *tabular.Column, postgres bool) func(tabular.Cell) (Value, error) {
 	numeric := target.Affinity != AffinityText && target.Affinity != AffinityBlob
 	onlyNumbers := numeric && numberTypes.MatchString(target.Type) // not DATE or BOOLEAN
+	boolean := strings.HasPrefix(FoldName(target.Type), "bool")
 	scale := math.MaxInt
 	if m := decimalScale.FindStringSubmatch(target.Type); postgres && m != nil {
 		scale, _ = strconv.Atoi(m[1])
@@ -228,6 +234,9 @@ func fitTo(target Column, source *tabular.Column, postgres bool) func(tabular.Ce
 	return func(cell tabular.Cell) (Value, error) {
 		if cell.Kind == tabular.Text && numeric {
 			text := strings.TrimSpace(cell.Text)
+			if truth := slices.Index([]string{"false", "true"}, FoldName(text)); boolean && truth >= 0 {
+				return Int(int64(truth)), nil // as text, both would be false in a WHERE
+			}
 			_, notNumber := strconv.ParseFloat(text, 64)
 			if number, exact := source.Number(text); exact {
 				cell = number

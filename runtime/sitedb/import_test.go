@@ -94,6 +94,17 @@ func TestImportSaysWhyNumbersStayText(t *testing.T) {
 	}
 }
 
+func TestImportMindsBooleanAndDateColumns(t *testing.T) {
+	db := open(t, Config{})
+	run(t, db, "CREATE TABLE t (paid BOOLEAN, word TEXT, day DATE)")
+	got, err := importText(t, db, "t", "paid,word,day\nTRUE,TRUE,45322\nfalse,false,45323\n1,1,\n", ImportOptions{})
+	check(t, err)
+	expect(t, db, "SELECT paid, word FROM t", "1,'TRUE'; 0,'false'; 1,'1'")
+	if len(got.Notes) != 1 || !strings.Contains(got.Notes[0], "column day is DATE, but the file has numbers") {
+		t.Errorf("the notes are %q", got.Notes)
+	}
+}
+
 func TestImportRefusals(t *testing.T) {
 	db := open(t, Config{})
 	run(t, db, "CREATE TABLE kept (id INTEGER PRIMARY KEY, price REAL, note TEXT NOT NULL DEFAULT '')")
