@@ -64,9 +64,9 @@ func TestThePageAt200Hosts(t *testing.T) {
 	hq.Run("tables", "split", "orders")
 	hq.Run("tables", "copied", "products", "--primary", "north")
 	hq.Run("view", "create", "revenue", "SELECT product, sum(total) AS total FROM orders GROUP BY product")
-	hq.Run("run", "--detach", "--name", markup, "-e", `agent.go("north") agent.go("van") agent.go("south") agent.receive()`)
+	hq.Run("run", "--detach", "--name", "stocktake", "-e", `agent.go("north") agent.go("van") agent.go("south") agent.receive()`)
 	for range 3 {
-		hq.Run("query", "SELECT count(*) FROM orders WHERE product <> '"+markup+"'")
+		hq.Run("query", "SELECT count(*) FROM orders")
 	}
 	// The nearer copy is tried first, so with each drained in turn a task is soon taken over.
 	hostdtest.Eventually(t, "a takeover", func() bool {
@@ -95,15 +95,30 @@ func TestThePageAt200Hosts(t *testing.T) {
 	}
 	wantText(t, b.eval(`Math.round(all("#zones rect").reduce((area, r) => area + r.width.baseVal.value * r.height.baseVal.value, 0))`), fmt.Sprint(640*480))
 
+	startJob(t, hq.Command("query", "--timeout", "5m", "SELECT product, sum(total) FROM orders GROUP BY product"))
+	b.await("#queries", "running for")
+	hostdtest.Eventually(t, "two tasks are done, and the van's is blocked", func() bool {
+		return b.count("#timeline .bar.task") == "2" && b.count("#timeline .bar.blocked") == "1"
+	})
+	b.screenshot("waiting")
+
 	b.await("#agents", "north → van → south")
 	b.await("#views", "van offline")
-	b.await("#agents", markup)
-	b.await("#hot", markup)
-	wantText(t, b.count("img"), "0")
 	b.eval(`all("#queries button").find((button) => button.textContent.includes("takeover")).click()`)
 	b.await("#timeline", "took over at")
 	wantText(t, b.count("#timeline .bar.blocked")+b.count("#timeline .bar.relief"), "11")
 	b.screenshot("fleet")
+
+	hq.Run("run", "--detach", "--name", markup, "-e", "agent.receive()")
+	for range 3 {
+		hq.Run("query", "SELECT '"+markup+"' FROM products")
+	}
+	for _, part := range []string{"#agents", "#queries", "#hot"} {
+		b.await(part, markup)
+	}
+	wantText(t, b.count("img"), "0")
+	b.eval(`all("#fleet")[0].click()`)
+	b.await("#agents", "No answer from")
 
 	b.eval(`all("#zones g").find((g) => g.textContent.startsWith("depot-29,")).dispatchEvent(new Event("click"))`)
 	wantText(t, b.count("#hosts tbody tr"), "7") // with its six shops

@@ -9,9 +9,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sojourn-agents/sojourn/agents/internal/batch"
 	"github.com/sojourn-agents/sojourn/agents/internal/cache"
@@ -52,6 +52,7 @@ type premise struct {
 	Digest cache.Key
 	// The answer was read at the table's primary alone, whose version covers its content.
 	AtPrimary bool
+	Sole      cache.Source // of an undeclared table: its holder's database, if that was read
 }
 
 // provenance is what an answer depends on.
@@ -140,31 +141,51 @@ func (s *Service) currentAnswer(ctx context.Context, r Request, q cache.Question
 func (s *Service) match(ctx context.Context, q cache.Question, m *cache.Matcher) (cache.Result, bool) {
 	return m.Match(ctx, q.Key, func(basis []byte) bool {
 		premises, err := wire.Unmarshal[[]premise](basis)
-		var group errgroup.Group
+		var checks sync.WaitGroup
+		var outdated atomic.Bool
 		for _, p := range premises {
-			group.Go(func() error { return s.recheck(ctx, p) })
+			checks.Go(func() { outdated.CompareAndSwap(false, !s.stillHolds(ctx, p)) })
 		}
-		return err == nil && group.Wait() == nil
+		checks.Wait()
+		return err == nil && !outdated.Load()
 	})
 }
 
-func (s *Service) recheck(ctx context.Context, p premise) (err error) {
-	table, declared := s.catalog.Declared(p.Table)
-	if !declared || !p.AtPrimary {
+// stillHolds asks the sites no more than their versions leave open.
+func (s *Service) stillHolds(ctx context.Context, p premise) bool {
+	var table catalog.Table
+	var found bool
+	switch {
+	case p.AtPrimary:
+		table, found = s.catalog.Declared(p.Table)
+	case p.Sole.Version != "":
+		table, found = s.catalog.SoleAt(ctx, p.Table, p.Sole.Site, p.Sole.Version)
+	default:
+		var err error
 		table, err = s.catalog.Current(ctx, p.Table)
+		found = err == nil
 	}
-	if err == nil && premiseOf(table, p.AtPrimary) != p {
-		return errOutdated
-	}
-	return err
+	return found && p.digestOf(table) == p.Digest
 }
 
-func premiseOf(t catalog.Table, atPrimary bool) premise {
+func premiseOf(t catalog.Table, sources []cache.Source) premise {
+	p := premise{Table: t.Name, AtPrimary: t.Kind == catalog.Copied}
+	for _, source := range sources {
+		p.AtPrimary = p.AtPrimary && source.Site == t.Primary
+		if t.Kind == catalog.Single && !source.Store && slices.Contains(t.Holders, source.Site) {
+			p.Sole = source
+		}
+	}
+	p.Digest = p.digestOf(t)
+	return p
+}
+
+func (p premise) digestOf(t catalog.Table) cache.Key {
 	t.Rows = 0 // an estimate changes plans, and no answer
-	if atPrimary {
+	if p.AtPrimary {
 		t.Digest = catalog.Digest{}
 	}
-	return premise{t.Name, cache.KeyOf(wire.Marshal(t)), atPrimary}
+	return cache.KeyOf(wire.Marshal(t))
 }
 
 // Confirm reports whether the sites confirm the kept answer to q, which renews its age.
@@ -211,8 +232,7 @@ func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink 
 
 	var premises []premise
 	for _, table := range from.tables {
-		elsewhere := slices.ContainsFunc(from.sources, func(s cache.Source) bool { return s.Site != table.Primary })
-		premises = append(premises, premiseOf(table, !elsewhere))
+		premises = append(premises, premiseOf(table, from.sources))
 	}
 	result := cache.Result{
 		Data:  []byte(encode(keptAnswer{rec.columns, rec.batch.Bytes()})),

@@ -155,7 +155,9 @@ func TestANewDeclarationOrHolderIsNoticed(t *testing.T) {
 
 	const notes = "SELECT count(*) FROM notes"
 	f.exec("CREATE TABLE notes(text)", "a", "oracle")
-	f.scanned("hq", notes)
+	for _, want := range []string{"a", "", ""} {
+		f.same("an undeclared table", f.scanned("hq", notes), want)
+	}
 	f.exec("CREATE TABLE notes(text)", "hq")
 	f.refuse("hq", query.Request{SQL: notes}, "held by 2 hosts")
 }

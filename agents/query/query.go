@@ -160,6 +160,8 @@ func (s *Service) run(ctx context.Context, r Request, p *prepared, sink Sink, do
 	if err != nil {
 		return outcome, err
 	}
+	s.recent.running.Store(id, r.SQL)
+	defer s.recent.running.Delete(id)
 	defer s.spool.release(id)
 	defer s.host.Forget(id)
 	if !p.Attended {

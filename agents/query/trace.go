@@ -232,6 +232,9 @@ func (t Trace) Sites() []TaskTrace {
 // Trace reads how far a query or an `exec --on` has got.
 func (s *Service) Trace(ctx context.Context, id runtime.ID) (Trace, error) {
 	t := Trace{ID: id}
+	if sql, asked := s.recent.running.Load(id); asked {
+		t.SQL = sql.(string)
+	}
 	for entry, err := range s.host.Logs(ctx, id) {
 		if err != nil {
 			return t, err
@@ -245,8 +248,9 @@ func (s *Service) Trace(ctx context.Context, id runtime.ID) (Trace, error) {
 
 // recent keeps the last few traces for the status page.
 type recent struct {
-	mu     sync.Mutex
-	traces []Trace
+	mu      sync.Mutex
+	traces  []Trace
+	running sync.Map // id -> SQL, while its asker waits here
 }
 
 func (r *recent) add(t Trace) {

@@ -82,10 +82,13 @@ type Catalog struct {
 
 	mu      sync.Mutex
 	digests map[string]*digestEntry // by folded table name
+	vouched map[string]vouched      // the same
 }
 
 // New returns a catalog that is ready to be installed.
-func New() *Catalog { return &Catalog{digests: map[string]*digestEntry{}} }
+func New() *Catalog {
+	return &Catalog{digests: map[string]*digestEntry{}, vouched: map[string]vouched{}}
+}
 
 // Install implements [runtime.Module].
 func (c *Catalog) Install(h *runtime.Host) error {

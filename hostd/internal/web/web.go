@@ -3,6 +3,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"encoding/json"
@@ -23,8 +24,9 @@ import (
 var embedded embed.FS
 
 const (
-	maxAgents = 500
-	maxHot    = 10
+	maxAgents  = 500
+	maxHot     = 10
+	maxRunning = 5 // queries
 )
 
 // A state is all that the page shows.
@@ -64,15 +66,15 @@ type observer struct {
 func (o *observer) state(ctx context.Context, fleetWide bool) state {
 	s := state{
 		Name: o.host.Name(), Trouble: o.host.Trouble(), Now: time.Now(),
-		Hosts:   place(o.host.Node().Peers()),
-		Queries: o.builtIn.Queries.Recent(),
-		Views:   o.builtIn.Views.List(),
+		Hosts: place(o.host.Node().Peers()),
+		Views: o.builtIn.Views.List(),
 	}
 	if fleetWide {
 		s.Agents, s.Unreachable = o.survey.agents(ctx, o.host)
 	} else {
 		s.Agents = o.host.Agents()
 	}
+	s.Queries = append(o.running(ctx, s.Agents), o.builtIn.Queries.Recent()...)
 	s.AgentCount = len(s.Agents)
 	s.Agents = s.Agents[:min(len(s.Agents), maxAgents)]
 	for _, row := range o.builtIn.Cache.Hot() {
@@ -81,6 +83,22 @@ func (o *observer) state(ctx context.Context, fleetWide bool) state {
 		}
 	}
 	return s
+}
+
+// running reads how far this host's unfinished queries have got, the detached ones too.
+func (o *observer) running(ctx context.Context, live []runtime.Agent) (traces []query.Trace) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for _, a := range live {
+		if a.Label != string(query.QueryJob) || a.ID != a.ID.Root() || a.Launcher != o.host.Name() || len(traces) == maxRunning {
+			continue
+		}
+		if t, err := o.builtIn.Queries.Trace(ctx, a.ID); err == nil && t.Job == query.QueryJob && t.End.IsZero() {
+			t.SQL = cmp.Or(t.SQL, "detached query "+string(a.ID))
+			traces = append(traces, t)
+		}
+	}
+	return traces
 }
 
 func place(peers []transport.Peer) []host {

@@ -27,9 +27,13 @@ export function agents(state) {
       itinerary(agent),
     ])),
     state.AgentCount > listed.length && empty(`And ${count(state.AgentCount - listed.length, "more agent")}: see hostd ps.`),
-    state.Unreachable?.length > 0 && empty(`No answer from ${state.Unreachable.join(", ")}.`),
+    state.Unreachable?.length > 0 && empty(`No answer from ${some(state.Unreachable)}.`),
   ];
 }
+
+const NAMES_SHOWN = 12;
+
+const some = (names) => names.slice(0, NAMES_SHOWN).join(", ") + (names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : "");
 
 function itinerary(agent) {
   const behind = [...agent.Itinerary ?? []];

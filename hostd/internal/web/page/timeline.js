@@ -45,9 +45,20 @@ export function timeline(state, query) {
           html("span", { class: "site" }, task.Site, lanes.some((lane) => lane.task.Round !== task.Round) && muted(` round ${task.Round}`)),
           html("span", { class: "track" },
             takeovers.length > 0 && bar("blocked", from, relieved, takeovers[0].Blocked),
-            bar(task.Cached ? "cached" : takeovers.length ? "relief" : "task", relieved, to, `${task.Agent} ${duration(to - relieved)}`)),
-          muted(task.Cached ? "cached" : moment(task.End) ? `${count(task.Rows, "row")}, ${bytes(task.Bytes)}` : "pending"),
+            bar(kindOf(task, takeovers), relieved, to, `${task.Agent} ${duration(to - relieved)}`)),
+          html("span", { class: "outcome muted", title: task.Note }, outcomeOf(task)),
         ];
       })),
   ];
+}
+
+function kindOf(task, takeovers) {
+  if (task.Cached) return "cached";
+  if (task.State !== "done" && task.Note) return "blocked";
+  return takeovers.length > 0 ? "relief" : "task";
+}
+
+function outcomeOf(task) {
+  if (task.State !== "done") return task.Note || task.State;
+  return task.Cached ? "cached" : task.Note || `${count(task.Rows, "row")}, ${bytes(task.Bytes)}`;
 }
