@@ -114,10 +114,11 @@ func (s *Service) currentAnswer(ctx context.Context, r Request, q cache.Question
 	// Those who wait together must be willing to wait equally long.
 	together := cache.KeyOf(q.Key[:], fmt.Append(nil, r.timeout(), r.Partial))
 	for {
+		began := time.Now()
 		r.matcher = s.cache.Matcher(r.timeout() / confirmingShare)
 		result, found := s.match(ctx, q, r.matcher)
 		if !found {
-			flight, leads := s.cache.Join(together)
+			flight, leads := s.cache.Join(together, began)
 			if leads {
 				defer flight.Land(nil)
 				return s.record(ctx, r, q, sink, flight)

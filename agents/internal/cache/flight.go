@@ -26,8 +26,8 @@ type Flight struct {
 }
 
 // Join returns the flight under way. If there is none the caller leads a new
-// one, and must Land it.
-func (fs *Flights) Join(key Key) (f *Flight, leads bool) {
+// one, and must Land it. It began when the caller first asked a site anything.
+func (fs *Flights) Join(key Key, began time.Time) (f *Flight, leads bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if f = fs.running[key]; f != nil {
@@ -37,7 +37,7 @@ func (fs *Flights) Join(key Key) (f *Flight, leads bool) {
 	if fs.running == nil {
 		fs.running = map[Key]*Flight{}
 	}
-	f = &Flight{Began: time.Now(), flights: fs, key: key, landed: make(chan struct{})}
+	f = &Flight{Began: began, flights: fs, key: key, landed: make(chan struct{})}
 	fs.running[key] = f
 	return f, true
 }
