@@ -186,7 +186,11 @@ func TestAlteredCode(t *testing.T) {
 		for range 1 + random.IntN(3) {
 			f := chunk.Functions[random.IntN(len(chunk.Functions))*random.IntN(2)]
 			in := &f.Code[random.IntN(len(f.Code))]
-			switch operand := []*uint8{&in.A, &in.B, &in.C, &in.Live}[random.IntN(4)]; random.IntN(6) {
+			switch operand := []*uint8{&in.A, &in.B, &in.C, &in.Live}[random.IntN(4)]; random.IntN(9) {
+			case 6:
+				in.K = int32(random.IntN(len(chunk.Constants)))
+			case 7:
+				f.Params, f.Vararg = uint8(random.IntN(int(f.Registers)+1)), random.IntN(2) == 0
 			case 0, 1:
 				in.Op = bc.Op(random.IntN(int(bc.OpCount)))
 			case 2:

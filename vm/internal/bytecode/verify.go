@@ -56,7 +56,7 @@ func (c *Chunk) operandsFit(f *Function, pc int, in Instruction) bool {
 	target := pc + 1 + int(in.D)
 	switch {
 	case in.Live > f.Registers,
-		uses(RegisterA) && in.A >= f.Registers,
+		in.A >= f.Registers, // the interpreter takes its address whatever the operation
 		uses(RegisterB) && in.B >= f.Registers,
 		uses(RegisterC) && in.C >= f.Registers,
 		uses(UpvalueB) && int(in.B) >= len(f.Captures),
