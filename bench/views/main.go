@@ -36,16 +36,12 @@ func main() {
 		wanted := regexp.MustCompile(*filter).MatchString
 		if wanted("rate") || wanted("latency") {
 			s := newStar(2, *baseRows, nil)
-			var bare map[int]float64
-			if wanted("rate") {
-				bare = s.bareRates()
-			}
 			s.createView(2)
 			if wanted("latency") {
 				measureLatency(s)
 			}
 			if wanted("rate") {
-				measureRates(s, bare)
+				measureRates(s)
 			}
 			s.stop()
 		}

@@ -2,11 +2,14 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb/pgtest"
 )
 
@@ -25,22 +28,24 @@ func rate(size int, commit func()) float64 {
 	return repeat(size, commit) / time.Since(start).Seconds()
 }
 
-// bareRates is how fast the shop writes with no view. It leaves the table as it was.
-func (s *star) bareRates() map[int]float64 {
-	rates := map[int]float64{}
-	for _, size := range transactionSizes {
-		rates[size] = rate(size, func() { s.write(size) })
-	}
-	s.last = s.orders
-	check(s.till.Exec(fmt.Sprint("DELETE FROM orders WHERE id > ", s.last)))
-	return rates
+// twin is a shop with the same table and no view.
+func (s *star) twin() *star {
+	dir := must(os.MkdirTemp("", "twin"))
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	twin := &star{orderMaker: newOrders(s.schema), last: s.orders}
+	check(openSQLite(filepath.Join(dir, sitedb.EmbeddedFile)).Exec(s.ordersSQL()))
+	twin.openTill(dir)
+	return twin
 }
 
 func perSecond(rate float64) string { return fmt.Sprintf("%.0f rows/s", rate) }
 
-func measureRates(s *star, bare map[int]float64) {
+func measureRates(s *star) {
+	twin := s.twin()
 	plain, withIndexes := postgresRates(s.schema)
 	for _, size := range transactionSizes {
+		syncDisk()
+		bare := rate(size, func() { twin.write(size) })
 		syncDisk()
 		var before []time.Duration
 		for _, host := range s.hosts {
@@ -59,7 +64,7 @@ func measureRates(s *star, bare map[int]float64) {
 		what := fmt.Sprintf("transactions of %d", size)
 		report(what+", into the view", perSecond(shown), "PostgreSQL with no view: "+perSecond(plain[size]), shown/plain[size], "≥ 0.33")
 		report(what+", into the view", perSecond(shown), "with its join keys indexed: "+perSecond(withIndexes[size]), shown/withIndexes[size], "≥ 0.33")
-		report(what+", the source's own writes", perSecond(own), "with no view: "+perSecond(bare[size]), bare[size]/own, "≤ 2")
+		report(what+", the source's own writes", perSecond(own), "with no view: "+perSecond(bare), bare/own, "≤ 2")
 	}
 }
 

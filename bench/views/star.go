@@ -114,12 +114,16 @@ func newStar(dimensions, orders int, options func() []hostdtest.Option) *star {
 	for d := range dimensions {
 		add(fmt.Sprint("dim-", d), s.dimensionSQL(d))
 	}
-	if *indexed {
-		s.hosts[1].Run("exec", s.indexSQL())
-	}
-	s.till = openSQLite(filepath.Join(s.hosts[1].Dir, sitedb.EmbeddedFile))
-	s.insert = prepare(s.till, "INSERT INTO orders VALUES (?, ?"+strings.Repeat(", ?", dimensions)+")")
+	s.openTill(s.hosts[1].Dir)
 	return s
+}
+
+func (s *star) openTill(dir string) {
+	s.till = openSQLite(filepath.Join(dir, sitedb.EmbeddedFile))
+	if *indexed {
+		check(s.till.Exec(s.indexSQL()))
+	}
+	s.insert = prepare(s.till, "INSERT INTO orders VALUES (?, ?"+strings.Repeat(", ?", s.dimensions)+")")
 }
 
 func openSQLite(path string) *sqlite3.Conn {

@@ -52,7 +52,6 @@ type State struct {
 
 	tally   tally
 	scratch big.Int
-	buffer  []byte
 	row     []sitedb.Value
 }
 
