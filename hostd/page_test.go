@@ -37,7 +37,7 @@ func addCrowd(t *testing.T, hq *hostdtest.Host, tag string, n int, config transp
 func forEach(t *testing.T, n int, do func(i int) error) {
 	t.Helper()
 	var group errgroup.Group
-	group.SetLimit(32)
+	group.SetLimit(16)
 	for i := range n {
 		group.Go(func() error { return do(i) })
 	}
@@ -78,16 +78,16 @@ func TestThePageAt200Hosts(t *testing.T) {
 		return strings.Contains(fetch(t, pageURL(t, hq)+"/state"), `"Takeovers":[`)
 	})
 
-	depots := addCrowd(t, hq, "depot", 29, transport.Config{Listen: "127.0.0.1:0"})
-	shops := addCrowd(t, hq, "shop", 167, transport.Config{})
-	forEach(t, len(shops), func(i int) error { return shops[i].Attach(t.Context(), depots[3+i%26].Self().Name) })
+	depots := addCrowd(t, hq, "depot", 13, transport.Config{Listen: "127.0.0.1:0"})
+	shops := addCrowd(t, hq, "shop", 183, transport.Config{})
+	forEach(t, len(shops), func(i int) error { return shops[i].Attach(t.Context(), depots[3+i%10].Self().Name) })
 	for _, node := range append(depots[:3:3], shops[:6]...) {
 		check(t, node.Close())
 	}
 	van.Stop()
 	b.await("#summary", "190 of 200 hosts online")
 	for selector, want := range map[string]string{
-		"#zones .zone-online": "29", "#zones .zone-offline": "3", "#zones .client-online": "161", "#zones .client-offline": "7", "#hosts tbody tr": "200",
+		"#zones .zone-online": "13", "#zones .zone-offline": "3", "#zones .client-online": "177", "#zones .client-offline": "7", "#hosts tbody tr": "200",
 	} {
 		if got := b.count(selector); got != want {
 			t.Errorf("%s: %s, want %s", selector, got, want)
@@ -120,8 +120,8 @@ func TestThePageAt200Hosts(t *testing.T) {
 	b.eval(`all("#fleet")[0].click()`)
 	b.await("#agents", "No answer from")
 
-	b.eval(`all("#zones g").find((g) => g.textContent.startsWith("depot-29,")).dispatchEvent(new Event("click"))`)
-	wantText(t, b.count("#hosts tbody tr"), "7") // with its six shops
+	b.eval(`all("#zones g").find((g) => g.textContent.startsWith("depot-13,")).dispatchEvent(new Event("click"))`)
+	wantText(t, b.count("#hosts tbody tr"), "19") // with its 18 shops
 	b.screenshot("chosen")
 	b.resize(400)
 	wantText(t, b.eval("document.documentElement.scrollWidth <= innerWidth"), "true")

@@ -111,6 +111,13 @@ func repeat(t hostdtest.TB) {
 	before := traffic(hq)
 	confirmed := median(repeats, func() time.Duration { return ask(t, hq, request) })
 	bytes := (traffic(hq) - before) / repeats / sites
+	timed := func(args ...string) time.Duration {
+		began := time.Now()
+		hq.Run(args...)
+		return time.Since(began)
+	}
+	command := median(30, func() time.Duration { return timed("query", request.SQL) })
+	lua := timed("run", "-e", fmt.Sprintf("for _ = 1, %d do fleet.query((...)) end", repeats), request.SQL) / repeats
 	request.MaxAge = time.Hour
 	aged := median(repeats, func() time.Duration { return ask(t, hq, request) })
 
@@ -119,6 +126,8 @@ func repeat(t hostdtest.TB) {
 	}
 	line(fmt.Sprintf("an aggregate over %d rows, repeated", *rows), confirmed, "100×")
 	fmt.Printf("| its traffic, both ways | %d bytes a site | | | under 500 |\n", bytes)
+	line("the same from Lua", lua, "")
+	line("the same as a command, starting the process included", command, "")
 	line("the same after a write at one site of three", oneChanged, "")
 	line("the same with --max-age", aged, "")
 }
