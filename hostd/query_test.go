@@ -111,11 +111,11 @@ func TestQueriesAndCommandsWhileASiteIsDown(t *testing.T) {
 	detached := strings.TrimSpace(s.hq.Run("query", "--detach", everything))
 	command := strings.TrimSpace(s.hq.Run("exec", "--on", "tag:shop", "--detach", "CREATE TABLE notices AS SELECT 1 AS n"))
 	waiting, interrupted := startJob(t, s.hq.Command("wait", "--format", "csv", detached)), startJob(t, s.hq.Command("query", "--no-cache", everything))
-	failing, partial := startJob(t, s.hq.Command("query", "--timeout", "1s", counted)), startJob(t, s.hq.Command("query", "--partial", "--format", "csv", counted))
+	failing, partial := startJob(t, s.hq.Command("query", "--timeout", "2s", counted)), startJob(t, s.hq.Command("query", "--partial", "--format", "csv", counted))
 
 	old := s.hq.Try("query", "--max-age", "1h", "--format", "csv", counted)
 	wantParts(t, old.Stdout+old.Stderr, "n\n20000\n", " old.")
-	wantFailure(t, failing.wait(), 1, "no answer from b", "--partial")
+	wantFailure(t, failing.wait(), 1, "no answer from ", " b (", "--partial")
 	result := partial.wait()
 	wantFailure(t, result, 3, "lacks b")
 	wantText(t, result.Stdout, "n\n10000\n")

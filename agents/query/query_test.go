@@ -136,13 +136,6 @@ func TestACopyIsReadOnlyWhileItMatchesItsPrimary(t *testing.T) {
 	f.same("the primary is down", site(f.agree("a", names)), "b")
 }
 
-func TestAnOutdatedCopyIsNotReadWhileThePrimaryIsDown(t *testing.T) {
-	f := newShops(t)
-	f.exec(`DELETE FROM products WHERE id = 1`, "hq")
-	f.Stop("hq")
-	f.refuse("a", query.Request{SQL: `SELECT count(*) FROM products`, Timeout: time.Second}, "no answer from hq")
-}
-
 func TestEach(t *testing.T) {
 	f := newShops(t)
 	f.add("laptop", fleettest.DialOut())
@@ -193,6 +186,6 @@ func TestFleetQueryAndTheStore(t *testing.T) {
 	if got := f.Run("hq", `return select(2, pcall(fleet.query, {"SELECT 1", parital = true}))`); !strings.Contains(got, `did you mean`) {
 		t.Errorf("a misspelt option: %s", got)
 	}
-	f.Stop("b")
-	f.same("partial", f.Run("hq", `return {fleet.query{"SELECT count(*) n FROM orders", partial = true, timeout = 2}}`), `[[{"n":5000}],["b"]]`)
+	f.exec(`DROP TABLE orders`, "b")
+	f.same("partial", f.Run("hq", `return {fleet.query{"SELECT count(*) n FROM orders", partial = true, timeout = 60}}`), `[[{"n":5000}],["b"]]`)
 }

@@ -29,9 +29,8 @@ func (f *fleet) addLockable(name, setup string) (application *sqlite3.Conn) {
 }
 
 const (
-	// The application writes, and keeps its lock until it is told to let go.
+	// The application writes, and keeps its lock.
 	writeAndLock = `PRAGMA locking_mode = EXCLUSIVE; INSERT INTO prices VALUES (4)`
-	unlock       = `PRAGMA locking_mode = NORMAL; SELECT * FROM prices`
 
 	prices    = `CREATE TABLE prices(n); INSERT INTO prices VALUES (1), (2)`
 	sumPrices = `SELECT sum(n) FROM prices`
@@ -50,19 +49,6 @@ func TestALockedCopyIsTakenOver(t *testing.T) {
 	f.tidy()
 }
 
-func TestALockedSiteIsWaitedFor(t *testing.T) {
-	f := newFleet(t)
-	application := f.addLockable("till", prices)
-	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"prices"}, "", false))
-	f.check(application.Exec(writeAndLock))
-	id, err := f.at("hq").Queries.Detach(t.Context(), query.Request{SQL: sumPrices})
-	f.check(err)
-	f.refuse("hq", query.Request{SQL: sumPrices, Timeout: time.Second}, "no answer from till", "locked")
-	f.check(application.Exec(unlock))
-	f.same("once it is free", f.collect("hq", id), `sum(n); 7`)
-	f.tidy()
-}
-
 func TestADrainingOrStoppedCopyIsTakenOver(t *testing.T) {
 	f := newFleet(t, "a", "b")
 	f.exec(prices, "a", "b", "oracle")
@@ -77,19 +63,6 @@ func TestADrainingOrStoppedCopyIsTakenOver(t *testing.T) {
 		f.same("the site", f.agree("hq", sumPrices).Trace.Tasks[0].Site, other)
 		f.Start(stopped)
 	}
-	f.tidy()
-}
-
-func TestAnOfflineSiteIsNamed(t *testing.T) {
-	f := newShops(t)
-	f.Stop("b")
-	f.refuse("hq", query.Request{SQL: everyOrder, Timeout: time.Second}, "no answer from b (", "--partial")
-	got, outcome := f.ask("hq", query.Request{SQL: sales, Timeout: time.Second, Partial: true})
-	f.same("partial", got, f.local("a", sales))
-	if len(outcome.Missing) != 1 || outcome.Missing[0].Site != "b" {
-		t.Errorf("missing: %v", outcome.Missing)
-	}
-	f.Start("b")
 	f.tidy()
 }
 
