@@ -4,13 +4,18 @@ local PROMPT = ...
 
 -- The user's lines share our globals and may overwrite any of them.
 local repl, help = require("repl"), agent.help
-local _G, getmetatable, next, pcall, select, tostring, type = _G, getmetatable, next, pcall, select, tostring, type
+local _G, error, getmetatable, next, pcall, select, tostring, type = _G, error, getmetatable, next, pcall, select, tostring, type
 local concat, format, gsub, match = table.concat, string.format, string.gsub, string.match
 
 local MAX_DEPTH, MAX_FIELDS = 6, 200
 
-local built_in = {}
-for name in next, _G do built_in[name] = true end
+local function global_names()
+  local set = {}
+  for name in next, _G do set[name] = true end
+  return set
+end
+
+local built_in = global_names()
 
 local function is_name(key) return type(key) == "string" and match(key, "^[%a_][%w_]*$") end
 
@@ -107,15 +112,37 @@ local function names()
   return found
 end
 
-local answer = {}
-while true do
-  answer.names = names()
-  local sent, line = pcall(help, PROMPT, answer)
-  if not sent then
-    answer = { error = "the result cannot be shown: " .. tostring(line) }
-  elseif type(line) == "string" then
-    answer = evaluate(line)
-  else
-    answer = {}
+-- Removes every global but those in keep, and says which.
+local function drop_globals(keep)
+  local dropped = {}
+  for name in next, _G do
+    if not keep[name] then _G[name], dropped[#dropped + 1] = nil, tostring(name) end
   end
+  return concat(dropped, ", ")
+end
+
+local function ask(answer)
+  answer.names = names()
+  return help(PROMPT, answer)
+end
+
+-- Gives the answer and waits for a line. That takes an agent that is small enough to be saved.
+local function next_line(answer, earlier)
+  local ok, outcome = pcall(ask, answer)
+  if ok then return outcome end
+  local problem = gsub(tostring(outcome), "^.*the progress is", "the result is")
+  problem = answer.error or gsub(problem, "^.*: it is", "the console's agent is")
+  ok, outcome = pcall(ask, { error = problem })
+  if ok then return outcome end
+  for _, keep in next, { earlier, built_in } do
+    ok, outcome = pcall(ask, { error = problem .. "\nTo go on, the console has dropped: " .. drop_globals(keep) })
+    if ok then return outcome end
+  end
+  error(outcome, 0)
+end
+
+local line = next_line({}, built_in)
+while true do
+  local earlier = global_names()
+  line = next_line(type(line) == "string" and evaluate(line) or {}, earlier)
 end

@@ -39,7 +39,7 @@ func TestConsoleEntries(t *testing.T) {
 func TestConsoleFromAPipe(t *testing.T) {
 	t.Parallel()
 	f := hostdtest.New(t)
-	hq, shop := f.Add("hq"), f.Add("shop")
+	hq, shop := f.Add("hq", hostdtest.Set("limits.agent_size", `"1 MiB"`), hostdtest.Set("limits.agent_memory", `"16 MiB"`)), f.Add("shop")
 	shop.Run("exec", "CREATE TABLE t (a, b); INSERT INTO t VALUES (1, 'x'), (22, NULL)")
 
 	got := hq.Pipe(`local n = 41
@@ -68,6 +68,24 @@ host.name()
 	wantFailure(t, got, 1, "oops", "no command .nonsense", "is the console's", "db.exec", "4 lines failed")
 	wantParts(t, hq.Pipe(".hosts --format csv\n.help\n", "console").Stdout, "shop,true", ".inspect")
 	hostdtest.Eventually(t, "the consoles' agents are gone", func() bool { return len(hostdtest.Rows[agentRow](hq, "ps")) == 0 })
+
+	t.Run("its variables outgrow the limits", func(t *testing.T) {
+		got := hq.Pipe(`n, t = 1, {}
+big = ("x"):rep(2e6)
+n, big
+huge = {} while true do huge[#huge + 1] = {"item " .. #huge, 0.1, 0.2, 0.3, 0.4} end
+n, huge
+t.big = ("x"):rep(2e6)
+n
+`, "console")
+		wantText(t, got.Stdout, "1\tnil\n1\tnil\nnil\n")
+		wantFailure(t, got, 1, "limits.agent_size", "dropped: big\n", "limits.agent_memory", "dropped: huge\n", "dropped: n, t\n")
+
+		id := detach(hq, `agent.receive() big = ("x"):rep(2e6) while true do pcall(agent.sleep, 1) end`)
+		hq.Run("send", id, "true")
+		awaitAgent(t, hq, id, "hq", "running")
+		hq.Run("kill", id, "--timeout", "30s")
+	})
 
 	t.Run("its host goes away", func(t *testing.T) {
 		cmd := hq.Command("console")

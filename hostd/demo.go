@@ -13,6 +13,7 @@ import (
 type demoCommand struct{}
 
 func (*demoCommand) Run(s *session) (err error) {
+	defer s.catchHangUps()()
 	fleet, err := startDemoFleet(s.ctx)
 	defer func() { err = errors.Join(err, fleet.close()) }()
 	if err != nil {

@@ -26,6 +26,7 @@ func (c *runCommand) Run(s *session) (err error) {
 		return err
 	}
 	if c.Local {
+		defer s.catchHangUps()()
 		d, failure := openLocal()
 		if failure != nil {
 			return failure

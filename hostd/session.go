@@ -8,10 +8,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime"
 	"strings"
+	"syscall"
 
 	"golang.org/x/term"
 
@@ -95,6 +97,12 @@ func shellWord(word string) string {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// catchHangUps lets a command that has files to remove outlive a lost terminal or a closed pipe.
+func (s *session) catchHangUps() (release func()) {
+	s.ctx, release = signal.NotifyContext(s.ctx, syscall.SIGHUP, syscall.SIGPIPE)
+	return release
 }
 
 // notef writes a line to standard error.

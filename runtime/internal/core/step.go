@@ -155,6 +155,7 @@ func (s *Step) run() error {
 		if err := s.save(); err != nil {
 			s.record.Wait = wait{}
 			s.machine.Raise(err.Error())
+			s.dropped.CompareAndSwap(false, s.pause.Load()) // or a loop that catches this would outlast every order
 		}
 	case vm.Preempted:
 		if s.dueToCommit() && s.save() != nil {
