@@ -8,4 +8,4 @@ const (
 	smallAgent     = 4096
 )
 
-var suiteFuel = []int{plenty, 2000}
+var suiteFuel = []int{plenty, 1}

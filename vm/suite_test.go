@@ -75,6 +75,9 @@ func TestOfficialSuite(t *testing.T) {
 			driver = suitePrelude + `local run = coroutine.wrap(require) assert(run("suite") == "b" and run() == "a")`
 		}
 		for _, fuel := range suiteFuel {
+			if name == "constructs.lua" {
+				fuel = max(fuel, 100_000) // it compiles and runs 32,768 programs that are much alike
+			}
 			a := start(t, "")
 			a.Start(compile(t, driver), map[string]*vm.Code{"suite": code})
 			if a.travel(fuel); a.Err() != nil {

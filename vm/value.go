@@ -230,6 +230,8 @@ func (v Value) Equal(w Value) bool {
 // same compares keys, among which there is no NaN and only one zero.
 func (v Value) same(w Value) bool { return v.n == w.n && (v.p == w.p || v.sameText(w)) }
 
+// sameText stays a call so that Equal and same can be inlined.
+//
 //go:noinline
 func (v Value) sameText(w Value) bool { return v.isString() && v.text() == w.text() }
 

@@ -144,13 +144,12 @@ type Chunk struct {
 	Functions []*Function
 }
 
-// Operands says which fields of an instruction an operation uses, and how.
+// Operands says which fields of an instruction an operation uses, and how. A is always a register.
 type Operands uint16
 
 // The uses of operands.
 const (
-	RegisterA Operands = 1 << iota
-	RegisterB
+	RegisterB Operands = 1 << iota
 	RegisterC
 	UpvalueB
 	WritesA
@@ -163,33 +162,31 @@ const (
 	HasK = AnyK | NumberK
 	HasD = Forward | Backward | IndexD
 
-	result  = RegisterA | WritesA
-	unary   = result | RegisterB
-	compare = RegisterA | Forward
+	unary = WritesA | RegisterB
 )
 
 // Operands describes op, which must be below OpCount.
 func (op Op) Operands() Operands { return operands[op] }
 
 var operands = [OpCount]Operands{
-	Move: unary, Load: result | AnyK,
-	GetUp: result | UpvalueB, GetUpCell: result | UpvalueB, SetUpCell: RegisterA | UpvalueB,
-	NewCell: result, GetCell: unary, SetCell: RegisterA | RegisterB,
-	GetGlobal: result | AnyK, SetGlobal: RegisterA | AnyK,
-	GetTable: unary | RegisterC, SetTable: RegisterA | RegisterB | RegisterC,
-	GetField: unary | AnyK, SetField: RegisterA | RegisterB | AnyK, Self: unary | AnyK,
-	NewList: unary, NewRecord: unary | IndexD, SetList: RegisterA | RegisterB | IndexD,
+	Move: unary, Load: WritesA | AnyK,
+	GetUp: WritesA | UpvalueB, GetUpCell: WritesA | UpvalueB, SetUpCell: UpvalueB,
+	NewCell: WritesA, GetCell: unary, SetCell: RegisterB,
+	GetGlobal: WritesA | AnyK, SetGlobal: AnyK,
+	GetTable: unary | RegisterC, SetTable: RegisterB | RegisterC,
+	GetField: unary | AnyK, SetField: RegisterB | AnyK, Self: unary | AnyK,
+	NewList: unary, NewRecord: unary | IndexD, SetList: RegisterB | IndexD,
 	Add: unary | RegisterC, Sub: unary | RegisterC, Mul: unary | RegisterC,
 	Div: unary | RegisterC, Mod: unary | RegisterC, Pow: unary | RegisterC,
 	AddK: unary | NumberK, SubK: unary | NumberK, MulK: unary | NumberK,
 	DivK: unary | NumberK, ModK: unary | NumberK, PowK: unary | NumberK,
 	Negate: unary, Not: unary, Length: unary, Concat: unary,
-	Jump: Forward, Loop: Backward, Test: compare,
-	Eq: compare | RegisterB, Lt: compare | RegisterB, Le: compare | RegisterB,
-	EqK: compare | AnyK, LtK: compare | NumberK, LeK: compare | NumberK,
-	GtK: compare | NumberK, GeK: compare | NumberK,
-	ForPrep: RegisterA | Forward, ForLoop: RegisterA | Backward,
-	IterCall: RegisterA | Backward, IterLoop: RegisterA | Backward,
-	Call: result, TailCall: result, Return: RegisterA,
-	Closure: result | IndexD, Vararg: result, ArgTable: result,
+	Jump: Forward, Loop: Backward, Test: Forward,
+	Eq: Forward | RegisterB, Lt: Forward | RegisterB, Le: Forward | RegisterB,
+	EqK: Forward | AnyK, LtK: Forward | NumberK, LeK: Forward | NumberK,
+	GtK: Forward | NumberK, GeK: Forward | NumberK,
+	ForPrep: Forward, ForLoop: Backward,
+	IterCall: Backward, IterLoop: Backward,
+	Call: WritesA, TailCall: WritesA,
+	Closure: WritesA | IndexD, Vararg: WritesA, ArgTable: WritesA,
 }

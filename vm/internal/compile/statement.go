@@ -184,9 +184,10 @@ func (f *function) assignMany(targets, values []ast.Expr) {
 	}
 	line := f.line
 	var late lateReads
-	// A variable that this statement assigns is copied, for it may change before its use.
+	// The stores go from right to left, so a variable that a later target assigns is copied.
+	later := targets
 	evaluate := func(e ast.Expr) int {
-		if name, ok := e.(*ast.IdentExpr); ok && slices.ContainsFunc(targets, func(target ast.Expr) bool {
+		if name, ok := e.(*ast.IdentExpr); ok && slices.ContainsFunc(later, func(target ast.Expr) bool {
 			other, ok := target.(*ast.IdentExpr)
 			return ok && other.Value == name.Value
 		}) {
@@ -196,6 +197,7 @@ func (f *function) assignMany(targets, values []ast.Expr) {
 	}
 	places := make([]place, len(targets))
 	for i, target := range targets {
+		later = targets[i+1:]
 		if field, ok := target.(*ast.AttrGetExpr); ok {
 			places[i] = f.field(evaluate(field.Object), field.Key, evaluate)
 		} else {
