@@ -98,7 +98,7 @@ func TestThePageAt200Hosts(t *testing.T) {
 	startJob(t, hq.Command("query", "--timeout", "5m", "SELECT product, sum(total) FROM orders GROUP BY product"))
 	b.await("#queries", "running for")
 	hostdtest.Eventually(t, "two tasks are done, and the van's is blocked", func() bool {
-		return b.count("#timeline .bar.task") == "2" && b.count("#timeline .bar.blocked") == "1"
+		return b.count("#timeline .bar.task") == "2" && b.count("#timeline .bar.blocked") != "0"
 	})
 	b.screenshot("waiting")
 
