@@ -5,7 +5,7 @@ local PROMPT = ...
 -- The user's lines share our globals and may overwrite any of them.
 local repl, help = require("repl"), agent.help
 local _G, error, getmetatable, next, pcall, select, tostring, type = _G, error, getmetatable, next, pcall, select, tostring, type
-local concat, format, gsub, match = table.concat, string.format, string.gsub, string.match
+local concat, sort, format, gsub, match = table.concat, table.sort, string.format, string.gsub, string.match
 
 local MAX_DEPTH, MAX_FIELDS = 6, 200
 
@@ -118,6 +118,7 @@ local function drop_globals(keep)
   for name in next, _G do
     if not keep[name] then _G[name], dropped[#dropped + 1] = nil, tostring(name) end
   end
+  sort(dropped)
   return concat(dropped, ", ")
 end
 
@@ -140,6 +141,13 @@ local function next_line(answer, earlier)
   end
   error(outcome, 0)
 end
+
+-- Without a handler, a host in trouble would suspend the prompt.
+local go, home, print = agent.go, agent.home(), print
+agent.on_help(function(reason)
+  local accepted, arrived = pcall(go, home, { timeout = 5 })
+  print(format("this host raised help (%s)%s", reason, accepted and arrived and "; the console is at " .. home or ""))
+end)
 
 local line = next_line({}, built_in)
 while true do

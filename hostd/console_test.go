@@ -87,7 +87,7 @@ n
 		hq.Run("kill", id, "--timeout", "30s")
 	})
 
-	t.Run("its host goes away", func(t *testing.T) {
+	t.Run("its host is drained, and goes away", func(t *testing.T) {
 		cmd := hq.Command("console")
 		keys, err := cmd.StdinPipe()
 		check(t, err)
@@ -96,12 +96,19 @@ n
 			_, err := io.WriteString(keys, lines)
 			check(t, err)
 		}
+		enter("n = 7 agent.go('shop') print('arrived')\n")
+		console.await("arrived")
+		shop.Run("drain")
+		hostdtest.Eventually(t, "the console has left", func() bool { return !strings.Contains(hq.Run("ps"), "shop") })
+		enter("n .. ' at ' .. host.name()\n")
+		console.await("7 at hq\n")
+		shop.Run("drain", "--cancel")
 		enter("agent.go('shop')\n")
 		console.await("true")
 		shop.Stop()
 		enter("1\n")
 		console.await("shop is out of reach")
-		enter(".home\n'at ' .. host.name()\n")
-		console.await("at hq\n")
+		enter(".home\ntostring(n) .. ' at ' .. host.name()\n")
+		console.await("nil at hq\n")
 	})
 }

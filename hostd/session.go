@@ -117,7 +117,7 @@ func (s *session) printf(format string, args ...any) error {
 }
 
 func (s *session) report(err error) {
-	if err != nil {
+	if err != nil && !errors.Is(err, syscall.EPIPE) {
 		s.notef("hostd: %v", err)
 	}
 }
