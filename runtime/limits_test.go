@@ -33,6 +33,9 @@ func TestLimitsNameThemselves(t *testing.T) {
 		failsWith(t, runError(f, "small", lua), want)
 	}
 	failsWith(t, runError(f, "hq", ballast+`agent.go("small") return #t`), "small refused the agent: it is")
+	equal(t, f.Run("small", `
+		agent.join(agent.spawn(function() `+ballast+` pcall(agent.help, "too large to wait") return #t end))
+		return agent.receive(0)`), "null")
 	equal(t, f.Run("small", `for i = 1, 1e5 do store.put("same", i) end return store.get("same")`), "100000")
 }
 

@@ -153,7 +153,7 @@ func (s *Step) run() error {
 			return errors.New("a function of this host waited for nothing")
 		}
 		if err := s.save(); err != nil {
-			s.record.Wait = wait{}
+			s.cancelWait()
 			s.machine.Raise(err.Error())
 			s.dropped.CompareAndSwap(false, s.pause.Load()) // or a loop that catches this would outlast every order
 		}
@@ -165,6 +165,16 @@ func (s *Step) run() error {
 		}
 	}
 	return nil
+}
+
+// cancelWait takes back a wait that cannot begin, with the call for help that announced it.
+func (s *Step) cancelWait() {
+	if s.record.Wait.Kind == waitHelp && s.record.ID.Parent() != "" {
+		s.deeds = s.deeds[:len(s.deeds)-1]
+	} else if s.record.Wait.Kind == waitHelp {
+		s.events = s.events[:len(s.events)-1]
+	}
+	s.record.Wait = wait{}
 }
 
 func (s *Step) dueToCommit() bool {
