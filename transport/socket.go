@@ -197,8 +197,14 @@ func (s *sockets) dial(ctx context.Context, address string, config *tls.Config, 
 	defer poking.Wait()
 	defer cancel(nil)
 	poking.Go(func() {
-		if err := poke(ctx, to); err != nil {
-			cancel(err)
+		// More than once, since a host that is shutting down has its port for a moment yet.
+		for pause := pingPause; ctx.Err() == nil; pause *= 3 {
+			timed, stop := context.WithTimeout(ctx, pause)
+			if err := poke(timed, to); err != nil {
+				cancel(err)
+			}
+			<-timed.Done()
+			stop()
 		}
 	})
 	settings := quicConfig(false)
