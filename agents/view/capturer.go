@@ -177,6 +177,9 @@ func (c *capturer) capture(ctx context.Context, probed, underWay bool) error {
 	if probed || start.After(c.auditDue) {
 		effort = capture.Audit
 	}
+	if !probed {
+		ctx = sitedb.Yielding(ctx)
+	}
 	before := past.Changes()
 	full, err := past.Capture(ctx, c.feed, effort)
 	if err == nil && time.Since(c.swept) > time.Second {

@@ -162,8 +162,17 @@ func (r *replica) refresh(ctx context.Context) error {
 			}
 		}
 	}
+	if canSeeLocks && ctx.Value(yielding{}) != nil {
+		return fmt.Errorf("%w: it is being written without pause", ErrLocked)
+	}
 	return r.copyLocked(ctx)
 }
+
+type yielding struct{}
+
+// Yielding is for reads that nobody waits for. They give ErrLocked rather than
+// lock a file in rollback mode to copy it.
+func Yielding(ctx context.Context) context.Context { return context.WithValue(ctx, yielding{}, true) }
 
 func (r *replica) makeDir() (err error) {
 	if exists(r.dir) {
