@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -21,8 +22,8 @@ import (
 )
 
 const (
-	// Copying a long answer costs time, so that waits until it is asked for again.
-	firstRecording = 64 << 10
+	// Encoding a long answer costs time, so that waits until it is asked for again.
+	firstRecording = 16 << 10
 	laterRecording = 16 << 20
 
 	// Others stop waiting for an asker who is this slow to take the rows.
@@ -114,11 +115,10 @@ func (s *Service) currentAnswer(ctx context.Context, r Request, q cache.Question
 	// Those who wait together must be willing to wait equally long.
 	together := cache.KeyOf(q.Key[:], fmt.Append(nil, r.timeout(), r.Partial))
 	for {
-		began := time.Now()
 		r.matcher = s.cache.Matcher(r.timeout() / confirmingShare)
 		result, found := s.match(ctx, q, r.matcher)
 		if !found {
-			flight, leads := s.cache.Join(together, began)
+			flight, leads := s.cache.Join(together, r.matcher.Began)
 			if leads {
 				defer flight.Land(nil)
 				return s.record(ctx, r, q, sink, flight)
@@ -224,10 +224,12 @@ func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink 
 			tell(p)
 		}
 	}
-	began := time.Now()
+	if r.matcher == nil {
+		r.matcher = s.cache.Matcher(r.timeout() / confirmingShare)
+	}
 	outcome, err := s.execute(ctx, r, rec)
 	from := outcome.provenance
-	if err != nil || len(outcome.Missing) > 0 || !from.repeatable || rec.rows == nil || rec.rows.Close() != nil {
+	if err != nil || len(outcome.Missing) > 0 || !from.repeatable || !rec.complete() {
 		return outcome, err
 	}
 
@@ -237,7 +239,7 @@ func (s *Service) record(ctx context.Context, r Request, q cache.Question, sink 
 	}
 	result := cache.Result{
 		Data:  []byte(encode(keptAnswer{rec.columns, rec.batch.Bytes()})),
-		Basis: wire.Marshal(premises), Sources: from.sources, Confirmed: began,
+		Basis: wire.Marshal(premises), Sources: from.sources, Confirmed: r.matcher.Began,
 	}
 	// The answer of a site that was being written can never be confirmed, but its age is known.
 	if len(from.sources) > 0 && !slices.ContainsFunc(from.sources, func(s cache.Source) bool { return s.Volatile }) {
@@ -272,7 +274,8 @@ type recorder struct {
 	timer   *time.Timer
 	columns []string
 	batch   bytes.Buffer
-	rows    *batch.Writer // nil once the answer is too long
+	rows    *batch.Writer // nil once the answer is too long, or if it is teed
+	teed    bool
 }
 
 func (r *recorder) Columns(names []string) error {
@@ -281,10 +284,10 @@ func (r *recorder) Columns(names []string) error {
 }
 
 func (r *recorder) Row(values []sitedb.Value) error {
+	if r.timer == nil && r.flight != nil {
+		r.timer = time.AfterFunc(sharingPatience, func() { r.flight.Land(nil) })
+	}
 	if r.rows != nil {
-		if r.timer == nil && r.flight != nil {
-			r.timer = time.AfterFunc(sharingPatience, func() { r.flight.Land(nil) })
-		}
 		for _, value := range values {
 			r.size += 8
 			if kind := value.Kind(); kind == sitedb.KindText || kind == sitedb.KindBlob {
@@ -299,6 +302,19 @@ func (r *recorder) Row(values []sitedb.Value) error {
 	}
 	return r.Sink.Row(values)
 }
+
+// tee lets a recorder keep a batch that another host has merged, as it is: that costs no encoding.
+func tee(source io.Reader, size int64, sink Sink) io.Reader {
+	r, recording := sink.(*recorder)
+	if !recording || size > laterRecording {
+		return source
+	}
+	r.rows, r.teed = nil, true
+	return io.TeeReader(source, &r.batch)
+}
+
+// complete ends the copy, and reports whether it has the whole answer.
+func (r *recorder) complete() bool { return r.teed || r.rows != nil && r.rows.Close() == nil }
 
 func (r *recorder) stop() {
 	if r.timer != nil {

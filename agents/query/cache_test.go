@@ -135,9 +135,12 @@ func TestASiteThatIsNeverStillGivesAnswersOfAStatedAge(t *testing.T) {
 func TestADialOutHostHasItsRelayConfirm(t *testing.T) {
 	f := newShops(t)
 	f.add("laptop", fleettest.DialOut())
-	f.scanned("laptop", revenue)
-	if _, outcome := f.ask("laptop", query.Request{SQL: revenue}); !outcome.Cached {
-		t.Error("the answer was not kept")
+	for _, sql := range []string{revenue, "SELECT note, tag FROM orders ORDER BY id"} {
+		f.scanned("laptop", sql)
+		got, outcome := f.ask("laptop", query.Request{SQL: sql})
+		if f.same(sql, got, f.local("oracle", sql)); !outcome.Cached {
+			t.Errorf("%s was not kept", sql)
+		}
 	}
 	for _, peer := range f.Host("laptop").Node().Peers() {
 		if relay, _ := f.Host("laptop").Node().Relay(); peer.Name != relay.Name && peer.Name != "hq" && peer.BytesOut > 0 {

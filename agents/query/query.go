@@ -375,7 +375,7 @@ func (r *answerReader) pour(ctx context.Context, id runtime.ID, a answer) error 
 		return err
 	}
 	defer source.Close()
-	return pourBatch(bufio.NewReader(source), len(a.Columns), r.sink)
+	return pourBatch(bufio.NewReader(tee(source, a.Rows.Size, r.sink)), len(a.Columns), r.sink)
 }
 
 func pourBatch(source batch.Source, columns int, sink Sink) error {

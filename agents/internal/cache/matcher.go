@@ -59,8 +59,9 @@ func (c *Cache) serveConfirm(ctx context.Context, s transport.Stream) {
 // at most once, and only after the query was asked, which is what makes a hit
 // as good as a scan. It is safe for concurrent use.
 type Matcher struct {
+	Began time.Time // before it asked anything
+
 	cache    *Cache
-	began    time.Time
 	patience time.Duration
 
 	mu    sync.Mutex
@@ -70,7 +71,7 @@ type Matcher struct {
 // Matcher returns a matcher for a query that has already been asked. It waits
 // for a site no longer than patience.
 func (c *Cache) Matcher(patience time.Duration) *Matcher {
-	return &Matcher{cache: c, began: time.Now(), patience: min(patience, confirmTimeout), sites: map[string]func() versions{}}
+	return &Matcher{cache: c, Began: time.Now(), patience: min(patience, confirmTimeout), sites: map[string]func() versions{}}
 }
 
 // Match returns the stored result if every site that it was read from is
@@ -84,8 +85,8 @@ func (m *Matcher) Match(ctx context.Context, key Key, holds func(basis []byte) b
 	if holds != nil && !holds(result.Basis) || !unchanged() {
 		return Result{}, false
 	}
-	result.Confirmed = m.began
-	m.cache.Renew(key, digest, m.began)
+	result.Confirmed = m.Began
+	m.cache.Renew(key, digest, m.Began)
 	return result, true
 }
 
