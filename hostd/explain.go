@@ -40,7 +40,7 @@ func (d *daemon) explain(ctx context.Context, request query.Request, analyze boo
 	if forPeople {
 		r.Printf("")
 	}
-	if err := listTasks(outcome.Trace, r); err != nil {
+	if err := listTasks(outcome, r); err != nil {
 		return err
 	}
 	if failure != nil {
@@ -67,7 +67,8 @@ func listSteps(plan query.Explanation, r *control.Reply) error {
 	return t.Close()
 }
 
-func listTasks(trace query.Trace, r *control.Reply) error {
+func listTasks(outcome query.Outcome, r *control.Reply) error {
+	trace := outcome.Trace
 	takeovers := make([][]string, len(trace.Tasks))
 	for _, over := range trace.Takeovers {
 		takeovers[over.Task] = append(takeovers[over.Task],
@@ -75,12 +76,15 @@ func listTasks(trace query.Trace, r *control.Reply) error {
 	}
 	t := r.Table("round", "site", "agent", "state", "rows", "bytes", "time", "cached", "takeovers", "note")
 	for i, task := range trace.Tasks {
-		took := table.Null
+		rows, bytes, took := table.Int(task.Rows), table.Size(task.Bytes), table.Null
+		if outcome.Cached {
+			rows, bytes, task.Note = table.Null, table.Null, "the whole answer was cached"
+		}
 		if !task.End.IsZero() {
 			took = table.Duration(task.End.Sub(task.Start))
 		}
 		err := t.Row(table.Int(int64(task.Round)), table.Text(task.Site), optional(string(task.Agent)), table.Text(string(task.State)),
-			table.Int(task.Rows), table.Size(task.Bytes), took, table.Bool(task.Cached),
+			rows, bytes, took, table.Bool(task.Cached),
 			optional(strings.Join(takeovers[i], "; ")), optional(task.Note))
 		if err != nil {
 			return err

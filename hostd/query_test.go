@@ -87,6 +87,7 @@ func TestQueryCommand(t *testing.T) {
 	wantFailure(t, s.hq.Try("query", "DELETE FROM orders"), 1, "hostd exec")
 	wantFailure(t, s.hq.Try("query", "SELECT * FROM ordres"), 1, `did you mean "orders"`)
 	wantFailure(t, s.hq.Try("query", "--on", "a", "SELECT 1"), 2, "--each")
+	wantFailure(t, s.hq.Try("progress", detach(s.hq, "return 1")), 1, "not a query")
 	wantFailure(t, s.a.Try("tables", "split", "products"), 1, "admin")
 	s.tidy()
 }

@@ -39,7 +39,7 @@ end
 local function child(site, statements, key)
   local ok, rows, before = pcall(apply, site, statements, key)
   agent.send(agent.parent(), ok and { kind = "done", rows = rows, cached = before }
-    or { kind = "failed", reason = (tostring(rows):gsub("^exec:%d+: ", "")) })
+    or { kind = "failed", reason = tostring(rows) })
 end
 
 return function(sites, statements, key, earlier)

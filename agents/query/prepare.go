@@ -36,9 +36,11 @@ func (s *Service) prepare(ctx context.Context, r Request, resolve resolver) (*pr
 	var err error
 	switch {
 	case r.Each:
-		resolve = s.resolveAtEach(r.On != "")
 		if p.Request.On, err = s.hosts(r.On); err != nil {
 			return nil, err
+		}
+		if resolve = s.resolveAtEach(nil); r.On != "" {
+			resolve = s.resolveAtEach(p.Request.On)
 		}
 	case r.On != "":
 		return nil, errors.New("--on goes with --each; to choose the sites of one answer, say WHERE _host IN (...)")
@@ -64,19 +66,17 @@ func (s *Service) prepare(ctx context.Context, r Request, resolve resolver) (*pr
 }
 
 // resolveAtEach finds the sites for --each, which combines nothing and so needs
-// no declaration. Hosts that are named run it even if they were never declared.
-func (s *Service) resolveAtEach(named bool) resolver {
-	return func(ctx context.Context, name string) (catalog.Table, error) {
+// no declaration. Every host that is named is asked, and is missing if it lacks the table.
+func (s *Service) resolveAtEach(named []string) resolver {
+	return func(ctx context.Context, name string) (table catalog.Table, err error) {
 		table, declared := s.catalog.Declared(name)
-		if declared && !named || table.Name == catalog.Store {
-			return table, nil
-		}
-		found, err := s.catalog.Anywhere(ctx, name)
 		if !declared {
-			return found, err
+			table, err = s.catalog.Anywhere(ctx, name)
 		}
-		table.Holders = slices.Compact(slices.Sorted(slices.Values(append(table.Holders, found.Holders...))))
-		return table, nil
+		if len(named) > 0 {
+			table.Kind, table.Holders = catalog.Split, slices.Sorted(slices.Values(named))
+		}
+		return table, err
 	}
 }
 

@@ -319,7 +319,7 @@ func watch(ctx context.Context, id runtime.ID, log iter.Seq2[runtime.Event, erro
 			progress(Progress{done, len(trace.Tasks), Absence{trace.Tasks[open].Site, trace.Tasks[open].Note}.String(), e.Kind == "help"})
 		}
 		if entry.Kind == runtime.Failed {
-			return trace, errors.New(entry.Text)
+			return trace, errors.New(trace.Error)
 		}
 		if err := see(entry, e); err != nil {
 			return trace, err

@@ -60,6 +60,8 @@ func TestErrorsGiveTheFix(t *testing.T) {
 	} {
 		f.refuse("hq", query.Request{SQL: sql}, want)
 	}
+	got, _ := f.ask("hq", query.Request{SQL: `SELECT json(note) FROM orders WHERE _host = 'b'`})
+	f.same("an error at a site", got, "error: b: malformed JSON")
 	f.tidy()
 }
 
@@ -152,6 +154,7 @@ func TestEach(t *testing.T) {
 		got, _ := f.ask(asker, query.Request{SQL: everyOrder, Each: true})
 		f.same("rows", fmt.Sprint(strings.Count(got, "; ")), "10000")
 	}
+	f.refuse("hq", query.Request{SQL: `SELECT * FROM stock`, Each: true, On: "a,hq"}, "no answer from hq (", "stock")
 	f.tidy()
 }
 

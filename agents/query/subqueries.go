@@ -145,5 +145,6 @@ func sourcesOf(results []result) (sources []cache.Source) {
 			}
 		}
 	}
+	slices.SortStableFunc(sources, func(a, b cache.Source) int { return strings.Compare(a.Site, b.Site) })
 	return sources
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -143,6 +144,12 @@ func (all Absences) String() string {
 	return strings.Join(parts, ", ")
 }
 
+// position is the place in a built-in script that raised an error, after any name of a site.
+var position = regexp.MustCompile(`^(\S+: )?(query|query\.task|exec):\d+: `)
+
+// withoutPosition leaves what concerns the author of the SQL.
+func withoutPosition(failure string) string { return position.ReplaceAllString(failure, "$1") }
+
 // apply folds in one entry of the manager's log, and gives it back decoded.
 func (t *Trace) apply(entry runtime.Event) (e event) {
 	if entry.Agent != t.ID {
@@ -156,10 +163,10 @@ func (t *Trace) apply(entry runtime.Event) (e event) {
 	case runtime.Returned:
 		t.End = entry.Time
 	case runtime.Failed:
-		t.End, t.Error = entry.Time, entry.Text
+		t.End, t.Error = entry.Time, withoutPosition(entry.Text)
 		for i := range t.Tasks {
 			if task := &t.Tasks[i]; task.State == Pending {
-				task.State, task.Note = Failed, cmp.Or(task.Note, entry.Text)
+				task.State, task.Note = Failed, cmp.Or(task.Note, t.Error)
 			}
 		}
 	case runtime.Printed:
@@ -199,7 +206,7 @@ func (t *Trace) note(e event, now time.Time) {
 			task.Note = "not read: its copy of " + catalog.Some(e.Stale) + " differs from the primary"
 		}
 	case "failed":
-		task.Agent, task.State, task.End, task.Note = e.Agent, Failed, now, e.Reason
+		task.Agent, task.State, task.End, task.Note = e.Agent, Failed, now, withoutPosition(e.Reason)
 	case "missing":
 		task.State, task.End = Failed, now
 		if at := slices.IndexFunc(e.Hosts, func(a Absence) bool { return a.Site == task.Site }); at >= 0 {
@@ -231,6 +238,23 @@ func (t Trace) Sites() []TaskTrace {
 
 // Trace reads how far a query or an `exec --on` has got.
 func (s *Service) Trace(ctx context.Context, id runtime.ID) (Trace, error) {
+	t, err := s.traceSoFar(ctx, id)
+	if err == nil && t.Start.IsZero() { // it may have been launched a moment ago
+		const firstStep = 2 * time.Second
+		waiting, cancel := context.WithTimeout(ctx, firstStep)
+		defer cancel()
+		for range s.host.Follow(waiting, id) {
+			break
+		}
+		t, err = s.traceSoFar(ctx, id)
+	}
+	if err == nil && t.Job == "" && t.Error == "" {
+		err = fmt.Errorf("agent %s is not a query or an exec --on; try hostd logs %[1]s", id)
+	}
+	return t, err
+}
+
+func (s *Service) traceSoFar(ctx context.Context, id runtime.ID) (Trace, error) {
 	t := Trace{ID: id}
 	if sql, asked := s.recent.running.Load(id); asked {
 		t.SQL = sql.(string)
@@ -239,8 +263,8 @@ func (s *Service) Trace(ctx context.Context, id runtime.ID) (Trace, error) {
 		if err != nil {
 			return t, err
 		}
-		if t.apply(entry); t.Job == "" && t.End.IsZero() {
-			return t, fmt.Errorf("agent %s is not a query or an exec --on; try hostd logs %[1]s", id)
+		if t.apply(entry); t.Job == "" {
+			break
 		}
 	}
 	return t, nil
