@@ -252,12 +252,27 @@ func (c *conn) insert(table string, columns []string, rows iter.Seq[[]Value], p 
 	tuple := "(" + strings.Repeat("?,", width-1) + "?)"
 	head := fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", table, quoteNames(columns), tuple)
 	full := head + strings.Repeat(","+tuple, cap(batch)/width-1)
-	run := func(sql string, args []Value) error {
-		result, err := c.query(sql, args, p)
-		if err != nil {
-			return err
+	// Held for the whole load, since the cache would clear every parameter after each use.
+	held := map[string]*statement{}
+	defer func() {
+		for _, s := range held {
+			c.release(s)
 		}
-		return result.each(nil)
+	}()
+	run := func(sql string, args []Value) (err error) {
+		s := held[sql]
+		if s == nil {
+			if s, err = c.prepare(sql, p); err != nil {
+				return err
+			}
+			held[sql] = s
+		}
+		if err := BindAll(s.Stmt, args); err != nil {
+			return Explain(err)
+		}
+		_, err = (&sqliteCursor{conn: c, statement: s, policy: p}).next()
+		_ = s.Reset() // it only repeats err
+		return err
 	}
 	var done int64
 	flush := func() error {
