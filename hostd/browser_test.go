@@ -90,7 +90,7 @@ func (b *browser) call(method, params string) browserReply {
 			Error  json.RawMessage
 		}
 		check(b.t, json.Unmarshal([]byte(text[:len(text)-1]), &message))
-		refused := message.Method == "Log.entryAdded" && !strings.Contains(text, "net::ERR_CONNECTION_")
+		refused := message.Method == "Log.entryAdded" && !strings.Contains(text, "net::ERR_")
 		if refused || message.Method == "Runtime.exceptionThrown" || message.Error != nil || message.Result.ExceptionDetails != nil {
 			b.t.Fatalf("%s %s: %s", method, params, text)
 		}

@@ -4,45 +4,13 @@ package main
 
 import (
 	"fmt"
-	"path/filepath"
 	"strings"
 	"testing"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
-	"github.com/sojourn-agents/sojourn/transport"
 )
 
 const markup = `<img src=x onerror=alert(1)>`
-
-// addCrowd joins hosts that are only their place in the network, which is all that the page shows of them.
-func addCrowd(t *testing.T, hq *hostdtest.Host, tag string, n int, config transport.Config) []*transport.Node {
-	token, root := strings.TrimSpace(hq.Run("invite", "--uses", fmt.Sprint(n), "--tag", tag)), t.TempDir()
-	nodes := make([]*transport.Node, n)
-	forEach(t, n, func(i int) error {
-		name := fmt.Sprint(tag, "-", i+1)
-		joined, err := transport.Join(t.Context(), filepath.Join(root, name), name, token, config, time.Minute)
-		if err == nil {
-			nodes[i], err = transport.Open(filepath.Join(root, name), joined, nil)
-		}
-		return err
-	})
-	t.Cleanup(func() { forEach(t, n, func(i int) error { return nodes[i].Close() }) })
-	forEach(t, n, func(i int) error { nodes[i].Start(); return nil })
-	return nodes
-}
-
-func forEach(t *testing.T, n int, do func(i int) error) {
-	t.Helper()
-	var group errgroup.Group
-	group.SetLimit(16)
-	for i := range n {
-		group.Go(func() error { return do(i) })
-	}
-	check(t, group.Wait())
-}
 
 func TestThePageAt200Hosts(t *testing.T) {
 	b := newBrowser(t)
@@ -78,12 +46,7 @@ func TestThePageAt200Hosts(t *testing.T) {
 		return strings.Contains(fetch(t, pageURL(t, hq)+"/state"), `"Takeovers":[`)
 	})
 
-	depots := addCrowd(t, hq, "depot", 13, transport.Config{Listen: "127.0.0.1:0"})
-	shops := addCrowd(t, hq, "shop", 183, transport.Config{})
-	forEach(t, len(shops), func(i int) error { return shops[i].Attach(t.Context(), depots[3+i%10].Self().Name) })
-	for _, node := range append(depots[:3:3], shops[:6]...) {
-		check(t, node.Close())
-	}
+	b.open(addCrowd(t, hq))
 	van.Stop()
 	b.await("#summary", "190 of 200 hosts online")
 	for selector, want := range map[string]string{
@@ -104,7 +67,7 @@ func TestThePageAt200Hosts(t *testing.T) {
 
 	b.await("#agents", "north → van → south")
 	b.await("#views", "van offline")
-	b.eval(`all("#queries button").find((button) => button.textContent.includes("takeover")).click()`)
+	b.eval(`all("#queries button").find((button) => /products.*takeover/.test(button.textContent)).click()`)
 	b.await("#timeline", "took over at")
 	wantText(t, b.count("#timeline .bar.blocked")+b.count("#timeline .bar.relief"), "11")
 	b.screenshot("fleet")
