@@ -69,6 +69,7 @@ func TestViewSurvivesBadDays(t *testing.T) {
 
 	t.Log("a shop leaves, and takes nothing of the view with it")
 	shop.Run("leave")
+	shop.Stop()
 	wantSalesRight(t, hq)
 	wantText(t, output(t, exec.Command("sqlite3", filepath.Join(shop.Dir, "site.db"), "SELECT name FROM sqlite_master WHERE name GLOB '_sojourn_marks*'")), "")
 }
