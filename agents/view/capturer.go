@@ -88,9 +88,12 @@ func (c *capturer) retire(ctx context.Context) {
 	defer cancel()
 	c.mu.Lock()
 	c.dropStrangers()
+	c.subscribe()
 	c.mu.Unlock()
-	c.restUntil = time.Time{}
-	c.round(ctx)
+	c.feed = capture.New(c.host.Site(), nil) // The old one would wait before trying again.
+	if err := c.capture(ctx, true, false); err != nil {
+		c.host.Log().Warn("cannot remove what views kept here", "error", err)
+	}
 }
 
 // round captures, if it is time to, and tells the warehouses what is new.
