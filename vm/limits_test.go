@@ -80,6 +80,24 @@ func TestMemoryIsBounded(t *testing.T) {
 	}
 }
 
+// Counting clears the slots that it takes for dead, and may happen in the middle of any call.
+func TestCountingMemoryChangesNothing(t *testing.T) {
+	t.Parallel()
+	sources, _ := samples(t)
+	sources = append(sources, `print(#("a b "):rep(3000):gsub("(a) (b)", function(a, b) return b .. a end))`)
+	for _, source := range sources {
+		a := start(t, source)
+		for turn := 0; ; turn++ {
+			a.MeasureAfter(turn % 7 * 20)
+			if status := a.Run(1 + turn%5*100); status == vm.Done || status == vm.Failed {
+				break
+			}
+			a.Resume()
+		}
+		sameLines(t, "counting", a.finish(), start(t, source).finish())
+	}
+}
+
 func TestGarbageIsFree(t *testing.T) {
 	for _, source := range []string{
 		`for i = 1, 1e5 do local t = { i, { "x" .. i }, function() return i end } end`,

@@ -99,7 +99,7 @@ type generator struct {
 }
 
 func (g *generator) line(format string, args ...any) {
-	fmt.Fprintf(g, strings.Repeat("  ", g.depth)+format+"\n", args...)
+	fmt.Fprintf(&g.Builder, strings.Repeat("  ", g.depth)+format+"\n", args...)
 }
 
 func (g *generator) pick(choices ...string) string { return choices[g.IntN(len(choices))] }
