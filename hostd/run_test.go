@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -24,6 +25,17 @@ func TestRunLocal(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(filepath.Dir(script), "greeting.lua"), []byte(`return {to = function(n) return "hello " .. n end}`), 0o600))
 	wantText(t, h.Run("run", script, "you", "--local"), "\"hello you\"\n")
 	wantFailure(t, h.Pipe("\nlocal x = = 1", "run", "--local", "-"), 1, "stdin:2")
+
+	scratch := t.TempDir()
+	cut := h.Command("run", "--local", "-e", `while true do print("more") agent.sleep(0.01) end`)
+	cut.Env = append(cut.Env, "TMPDIR="+scratch)
+	lines, err := cut.StdoutPipe()
+	check(t, errors.Join(err, cut.Start()))
+	check(t, lines.Close())
+	_ = cut.Wait() // it fails, having nowhere to write
+	if left, err := os.ReadDir(scratch); err != nil || len(left) > 0 {
+		t.Errorf("with its pipe closed, --local left %v behind (%v)", left, err)
+	}
 	if _, err := os.Stat(h.Dir); err == nil {
 		t.Error("--local made the host's directory")
 	}

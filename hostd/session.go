@@ -101,7 +101,11 @@ func shellWord(word string) string {
 
 // catchHangUps lets a command that has files to remove outlive a lost terminal or a closed pipe.
 func (s *session) catchHangUps() (release func()) {
-	s.ctx, release = signal.NotifyContext(s.ctx, syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Ignore(syscall.SIGPIPE)      // the write fails instead; any closed socket raises this too
+	if signal.Ignored(syscall.SIGHUP) { // under nohup
+		return func() {}
+	}
+	s.ctx, release = signal.NotifyContext(s.ctx, syscall.SIGHUP)
 	return release
 }
 
