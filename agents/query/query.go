@@ -374,7 +374,7 @@ func (r *answerReader) pour(ctx context.Context, id runtime.ID, a answer) error 
 	if err != nil {
 		return err
 	}
-	defer source.Close()
+	defer func() { _ = source.Close() }()
 	return pourBatch(bufio.NewReader(tee(source, a.Rows.Size, r.sink)), len(a.Columns), r.sink)
 }
 

@@ -243,7 +243,10 @@ func (s *Service) Trace(ctx context.Context, id runtime.ID) (Trace, error) {
 		const firstStep = 2 * time.Second
 		waiting, cancel := context.WithTimeout(ctx, firstStep)
 		defer cancel()
-		for range s.host.Follow(waiting, id) {
+		for _, err := range s.host.Follow(waiting, id) {
+			if err != nil && ctx.Err() != nil {
+				return t, err
+			}
 			break
 		}
 		t, err = s.traceSoFar(ctx, id)

@@ -153,7 +153,7 @@ func (s *spool) store(h header, stream transport.Stream, in io.Reader) error {
 	if err != nil {
 		return err
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 
 	hash := sha256.New()
 	have, err := io.Copy(hash, file)
@@ -204,7 +204,7 @@ func (s *spool) send(_ context.Context, stream transport.Stream) {
 		_ = wire.Send(stream, reply{Error: err.Error()})
 		return
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	if wire.Send(stream, reply{}) == nil {
 		_, _ = io.Copy(stream, file) // the asker asks again for what it did not get
 	}

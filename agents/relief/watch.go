@@ -117,7 +117,7 @@ func (w *watch) call(ctx context.Context, name string) (rollCall, error) {
 	if err != nil {
 		return rollCall{}, err
 	}
-	defer stream.Close()
+	defer func() { _ = stream.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	if err := stream.CloseWrite(); err != nil {
 		return rollCall{}, err

@@ -57,11 +57,12 @@ func main() {
 		if wants("bytes", "link") {
 			l := &links{t: t}
 			ours, port := startFleet(t, star, l), l.tcp(fmt.Sprint("127.0.0.1:", peer.Port()))
+			near := peer.coordinators(port, nearSites)
 			if wants("bytes") {
-				bytesMoved(t, chosen, l, ours, peer.coordinators(port, nearSites))
+				bytesMoved(t, chosen, l, ours, near)
 			}
 			if wants("link") {
-				onSlowLinks(t, chosen, l, ours, peer.coordinators(port, farSites))
+				onSlowLinks(t, chosen, l, ours, append(near, peer.coordinators(port, farSites)...))
 			}
 			ours.stop()
 		}

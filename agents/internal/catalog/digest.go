@@ -95,7 +95,7 @@ func sumRows(snapshot *sitedb.Snapshot, table *sitedb.Table) (sum [2]uint64, err
 	if err != nil {
 		return sum, err
 	}
-	defer rows.Close()
+	defer func() { _ = rows.Close() }()
 	var encoded []byte
 	for rows.Next() {
 		encoded = encoded[:0]

@@ -96,7 +96,7 @@ func (c *Catalog) ask(ctx context.Context, host string, request describeRequest)
 	if err != nil {
 		return description{}, err
 	}
-	defer stream.Close()
+	defer func() { _ = stream.Close() }()
 	context.AfterFunc(ctx, func() { _ = stream.Close() })
 	if err := wire.Send(stream, request); err != nil {
 		return description{}, err
@@ -193,7 +193,7 @@ func integer(snapshot *sitedb.Snapshot, sql string) int64 {
 	if err != nil {
 		return 0
 	}
-	defer rows.Close()
+	defer func() { _ = rows.Close() }()
 	if !rows.Next() || rows.Row()[0].Kind() != sitedb.KindInt {
 		return 0
 	}

@@ -137,7 +137,7 @@ func (c *compiler) finish(f *fragment) {
 	f.shown = renderForPeople(shown)
 
 	digest := sha256.New()
-	_, _ = fmt.Fprint(digest, f.statement, f.folds)
+	_, _ = fmt.Fprintf(digest, "%v %v", f.statement, f.folds)
 	for _, in := range f.inputs {
 		_, _ = fmt.Fprint(digest, in.query.statement)
 		for _, needed := range in.query.fragments {

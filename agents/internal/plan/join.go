@@ -191,9 +191,7 @@ func (j *join) extract(p *part, last bool) {
 	f.query = &sqlast.Select{Where: p.where}
 	x := &extraction{join: j, part: p, fragment: f, source: &sqlast.Source{Table: f.table}, optional: j.isOptional(p)}
 
-	for _, member := range p.members {
-		f.query.From = append(f.query.From, member)
-	}
+	f.query.From = slices.Clone(p.members)
 	at := slices.IndexFunc(s.From, func(source *sqlast.Source) bool { return p.has(source) && source.Join != sqlast.Left })
 	if len(p.members) == 1 || at < 0 {
 		at = slices.Index(s.From, p.members[0])

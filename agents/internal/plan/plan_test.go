@@ -243,7 +243,7 @@ func TestRememberedPlansFollowTheirInputs(t *testing.T) {
 	}
 	expect(t, ask("s3"), "2001")
 	expect(t, ask("s1"), "1")
-	if ask("s1").plan.prepared != ask("s1").plan.prepared {
+	if first, second := ask("s1"), ask("s1"); first.plan.prepared != second.plan.prepared {
 		t.Error("the plan was not remembered")
 	}
 	f.tables["orders"].Holders = []string{"s2", "s3"}
