@@ -62,8 +62,10 @@ func (s *Shadow) Terms(t ticket.Ticket, host string) ([]Term, error) {
 			continue
 		}
 		term, c := Term{t, join.Course{Changed: changed}}, st.Copies[j.copies[changed]]
-		if _, ok := c.tick(t.At[changed]); !ok {
-			return nil, missing(j, changed, t.At[changed])
+		for _, v := range [...]ticket.Version{t.At[changed], t.To} {
+			if _, ok := c.tick(v); !ok {
+				return nil, missing(j, changed, v)
+			}
 		}
 		empty := c.Changed <= t.At[changed].N
 		for alias := range t.Sites {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ncruces/go-sqlite3"
@@ -84,6 +85,17 @@ func TestSimulation(t *testing.T) {
 			}
 			t.Logf("%d tickets, %d fills, %d failures; %d comparisons of %d rows", w.tickets, w.fills, w.failures, w.comparisons, w.rowsCompared)
 		})
+	}
+}
+
+// A restored source may be sent a ticket for a version that it has lost, and must not call it empty.
+func TestTicketForALostVersionFails(t *testing.T) {
+	w, house := goldenWorld(t)
+	w.settle()
+	b, hq := house.views[0].branches[0], w.sites["hq"].shadow
+	lost := ticket.Ticket{Join: b.Join, Sites: b.Sites, At: b.At, To: ticket.Version{N: hq.Newest().N + 1, Nonce: 1}}
+	if _, err := hq.Terms(lost, "hq"); err == nil || !strings.Contains(err.Error(), "not kept here") {
+		t.Errorf("got %v", err)
 	}
 }
 
