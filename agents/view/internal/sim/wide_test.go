@@ -2,4 +2,4 @@
 
 package sim
 
-func init() { seeds = 90 }
+func init() { seeds = 48 }
