@@ -1,7 +1,7 @@
 -- A slow count at each shop, which any other could do too. The demo stops a shop in the middle of it.
 local function count(category)
   print(("%s starts on %s"):format(host.name(), category))
-  agent.sleep(0.5)
+  agent.sleep(host.name() == "shop-2" and 60 or 0.5) -- so that shop-2 is still at work when it is stopped
   local n = db.query("SELECT count(*) AS n FROM products WHERE category = ?", category)[1].n
   return ("%d kinds of %s, counted at %s"):format(n, category, host.name())
 end
