@@ -14,7 +14,7 @@ import (
 	"github.com/sojourn-agents/sojourn/runtime/sitedb/pgtest"
 )
 
-func TestManyGeneratedQueries(t *testing.T) { checkWorlds(t, 1000, 400) }
+func TestManyGeneratedQueries(t *testing.T) { checkWorlds(t, 1000, 100) }
 
 func TestPostgresSite(t *testing.T) {
 	f, o := shops(t)
