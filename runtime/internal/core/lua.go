@@ -245,7 +245,8 @@ func (s *Step) order(c *vm.Call, o Order) error {
 		return err
 	}
 	// An admin's agent proves nothing by its word once it is on a member's host.
-	if !id.Within(s.record.ID) && !(s.Admin() && s.host.isAdmin(s.host.Name)) {
+	trusted := s.Admin() && s.host.isAdmin(s.host.Name)
+	if !id.Within(s.record.ID) && !trusted {
 		return fmt.Errorf("agent %s does not descend from this one; only an admin's agent on an admin's host controls others", id)
 	}
 	if err := s.charge(len(o.Value)); err != nil {
