@@ -30,6 +30,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 func (h *Host) housekeep(ctx context.Context) {
 	var steps uint64
 	busy := true
+	debug.FreeOSMemory() // loading the journal leaves as much garbage as it keeps
 	for round := 1; sleep(ctx, housekeepEvery); round++ {
 		// Go would keep the garbage of the last burst for minutes.
 		before := steps

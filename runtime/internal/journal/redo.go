@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/klauspost/compress/s2"
+
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
-// A batch too big for one Badger transaction is first committed as a few large
-// values, which cost a transaction only their pointers, and then applied in
-// pieces. After a crash in between, opening the disk applies it again.
+// A batch too big for one Badger transaction is first committed compressed, as a few
+// large values, which cost a transaction only their pointers, and then applied
+// in pieces. After a crash in between, opening the disk applies it again.
 const (
 	redoPrefix   = "\x00redo/"
 	redoPartSize = 8 << 20
@@ -27,7 +29,7 @@ func (b *Badger) logRedo(batch Batch) (Batch, error) {
 		entries = append(entries, redoEntry{[]byte(key), value, value == nil})
 	}
 	log, removal := Batch{}, Batch{}
-	for part := range slices.Chunk(wire.Marshal(entries), redoPartSize) {
+	for part := range slices.Chunk(s2.Encode(nil, wire.Marshal(entries)), redoPartSize) {
 		key := fmt.Sprintf("%s%08x", redoPrefix, len(log))
 		log[key], removal[key] = part, nil
 	}
@@ -56,7 +58,11 @@ func (b *Badger) finishRedo() error {
 	if err := b.Err(); err != nil || len(removal) == 0 {
 		return err
 	}
-	entries, err := wire.Unmarshal[[]redoEntry](log)
+	var entries []redoEntry
+	log, err := s2.Decode(nil, log)
+	if err == nil {
+		entries, err = wire.Unmarshal[[]redoEntry](log)
+	}
 	if err != nil {
 		return fmt.Errorf("the journal's redo log is damaged: %w", err)
 	}
