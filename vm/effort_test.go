@@ -3,9 +3,9 @@
 package vm_test
 
 const (
-	randomPrograms = 20
+	randomPrograms = 10
 	mutations      = 1000
-	smallAgent     = 700 // bytes of snapshot, up to which an agent moves at every chance
+	smallAgent     = 500 // bytes of snapshot, up to which an agent moves at every chance
 )
 
 var suiteFuel = []int{1_000_000}

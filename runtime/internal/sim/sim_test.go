@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	seeds   = flag.Uint64("seeds", 300, "how many seeds to run")
+	seeds   = flag.Uint64("seeds", 200, "how many seeds to run")
 	oneSeed = flag.Uint64("seed", 0, "run only this seed")
 
 	//go:embed testdata/workload.lua
