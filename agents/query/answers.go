@@ -85,8 +85,9 @@ func (s *Service) Query(ctx context.Context, r Request, sink Sink) (Outcome, err
 	case r.MaxAge > 0 && r.Each:
 		return Outcome{}, errors.New("--each always asks the sites, so it does not go with --max-age")
 	}
-	if r.NoCache = r.NoCache || s.cache.Off(); r.NoCache || r.Each || r.On != "" {
-		return s.execute(ctx, r, sink)
+	r.NoCache = r.NoCache || s.cache.Off() || r.Each || r.On != ""
+	if r.NoCache {
+		return s.gate.pass(ctx, func() (Outcome, error) { return s.execute(ctx, r, sink) })
 	}
 
 	q, asked := r.Question(), time.Now()
@@ -101,7 +102,7 @@ func (s *Service) Query(ctx context.Context, r Request, sink Sink) (Outcome, err
 			}
 		}
 	}
-	outcome, err := s.currentAnswer(ctx, r, q, asked, sink)
+	outcome, err := s.gate.pass(ctx, func() (Outcome, error) { return s.currentAnswer(ctx, r, q, asked, sink) })
 	if err == nil {
 		s.cache.Asked(q)
 	}

@@ -33,6 +33,7 @@ type Service struct {
 	cache   *cache.Cache
 	spool   *spool
 	orders  sync.Map // encoded order -> *prepared, while its asker waits here
+	gate    gate
 	recent  recent
 	execs   execQueue
 }

@@ -156,7 +156,9 @@ func (c *Catalog) Current(ctx context.Context, name string) (Table, error) {
 
 // Fixed reports whether the roster alone says what the table is, so that there
 // is nothing to confirm.
-func (t Table) Fixed() bool { return t.Kind == Split }
+func (t Table) Fixed() bool {
+	return t.Kind == Split || t.Kind == Copied && slices.Equal(t.Holders, []string{t.Primary})
+}
 
 // Confirm reports whether the tables are still what they were recalled to be.
 // Afterwards Recall gives what they are.
