@@ -422,13 +422,15 @@ func (k *keeper) setProblem(problem string) {
 
 // guard makes the queries that read a broken view fail.
 func (k *keeper) guard() {
-	site := k.host.Site()
-	if k.Into != "" && k.Into != site.Config().Source {
+	if !k.served() {
 		return
 	}
 	var err error
 	if k.Problem != "" {
 		err = fmt.Errorf("view %s cannot go on: %s", k.Name, k.Problem)
 	}
-	site.SetFault(k.Name, err)
+	k.host.Site().SetFault(k.Name, err)
 }
+
+// served reports whether the view is one of this site's tables, which the fleet can read.
+func (k *keeper) served() bool { return k.Into == "" || k.Into == k.host.Site().Config().Source }

@@ -137,21 +137,3 @@ func sourceRows(s Status) [][]sitedb.Value {
 	}
 	return rows
 }
-
-// explain says what a sync that gave up was waiting for. The caller holds mu.
-func (k *keeper) explain(hosts []string) []string {
-	var reasons []string
-	for _, source := range k.status().Sources {
-		switch {
-		case !slices.Contains(hosts, source.Host):
-		case source.State == Fresh:
-			reasons = append(reasons, source.Host)
-		default:
-			reasons = append(reasons, source.Host+" ("+cmp.Or(source.Problem, source.State)+")")
-		}
-	}
-	if reasons == nil {
-		reasons = []string{k.host.Name() + " (" + cmp.Or(k.trouble, "busy") + ")"}
-	}
-	return reasons
-}

@@ -77,6 +77,7 @@ func (v *Views) Install(h *runtime.Host) error {
 		}
 		v.admit(&keeper{Views: v, record: r, wake: newSignal(), pending: true, inherited: true})
 	}
+	h.Node().Handle(upstreamService, v.serveReader)
 	return v.provideAgent(h)
 }
 
@@ -89,6 +90,22 @@ func (v *Views) admit(k *keeper) {
 		site.Mount(target.SourcesTable, site.Local())
 	}
 	k.guard()
+}
+
+// siteName spells a path to one of the site's own databases as the site does, so that a view kept
+// there is known to be one of the site's tables.
+func (v *Views) siteName(into string) string {
+	file, err := os.Stat(into)
+	if err != nil {
+		return into
+	}
+	source := v.host.Site().Config().Source
+	for path, name := range map[string]string{filepath.Join(v.host.Dir(), sitedb.EmbeddedFile): "", source: source} {
+		if own, err := os.Stat(path); err == nil && os.SameFile(file, own) {
+			return name
+		}
+	}
+	return into
 }
 
 // openTarget opens the database that holds a view's table.
@@ -133,6 +150,7 @@ func (v *Views) Create(ctx context.Context, d Definition) error {
 	if _, err := v.find(d.Name); err == nil {
 		return fmt.Errorf("there is already a view %s; hostd view drop %[1]s removes it", d.Name)
 	}
+	d.Into = v.siteName(d.Into)
 	k := &keeper{Views: v, record: record{Definition: d, ID: strings.ToLower(rand.Text()[:16])}, wake: newSignal(), pending: true, newborn: true}
 	plan, err := compile.New(d.SQL, d.AcrossHosts, k.ID, func(name string) (*sqlast.Table, error) {
 		if sitedb.FoldName(name) == sitedb.FoldName(d.Name) {
@@ -151,10 +169,8 @@ func (v *Views) Create(ctx context.Context, d Definition) error {
 	if err != nil {
 		return err
 	}
-	for _, read := range v.lineage(k, nil) {
-		if tableNamed(read.tables(), d.Name) != nil {
-			return fmt.Errorf("%s would read itself, by way of the view %s", d.Name, read.Name)
-		}
+	if err := k.checkUpstream(ctx, nil); err != nil {
+		return err
 	}
 	// The fleet's planner has SQLite check the query: functions, collations, misplaced aggregates.
 	if _, err := v.queries.Explain(ctx, query.Request{SQL: d.SQL, AcrossHosts: d.AcrossHosts}); err != nil {
@@ -207,130 +223,6 @@ func (v *Views) find(name string) (*keeper, error) {
 		hint = "; run this at the view's warehouse, where hostd view list shows it"
 	}
 	return nil, fmt.Errorf("%s has no view %q%s", v.host.Name(), name, hint)
-}
-
-// Unfinished is the error of a Sync whose context ended first.
-type Unfinished struct {
-	View    string
-	Waiting []string // what it lacked: each source, with the reason if one is known
-	Cause   error
-}
-
-func (e *Unfinished) Error() string {
-	return fmt.Sprintf("view %s is still waiting for %s", e.View, catalog.Some(e.Waiting))
-}
-
-func (e *Unfinished) Unwrap() error { return e.Cause }
-
-// Sync returns once the view holds every change that was committed anywhere before the call.
-func (v *Views) Sync(ctx context.Context, name string) error {
-	k, err := v.find(name)
-	if err != nil {
-		return err
-	}
-	if err := v.warehouse.await(ctx); err != nil {
-		return err
-	}
-	for _, k := range v.lineage(k, nil) {
-		if err := k.sync(ctx); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// lineage lists this host's views that k reads, each after those that it reads, and then k.
-func (v *Views) lineage(k *keeper, readers []*keeper) (order []*keeper) {
-	if slices.Contains(readers, k) {
-		return nil
-	}
-	for _, t := range k.tables() {
-		if read, err := v.find(t.Name); err == nil && slices.Contains(t.Holders, v.host.Name()) {
-			order = append(order, v.lineage(read, append(readers, k))...)
-		}
-	}
-	return append(order, k)
-}
-
-func (k *keeper) sync(ctx context.Context) error {
-	w := k.warehouse
-	k.learnHolders(ctx)
-
-	var sync *ticket.Sync
-	var waiting []string
-	var problem string
-	var settled int // the round that will have followed the last ticket
-	w.mu.Lock()
-	arranged := k.ask()
-	w.mu.Unlock()
-	err := w.until(ctx, func() bool {
-		if w.keepers[sitedb.FoldName(k.Name)] != k {
-			problem = "it was dropped"
-			return true
-		}
-		if k.answered < arranged {
-			return false
-		}
-		if problem = k.fault; k.unarranged {
-			return problem != ""
-		}
-		if sync == nil {
-			sync = w.protocol.BeginSync(k.Name)
-		}
-		if waiting, problem = w.protocol.Pending(sync); problem != "" || len(waiting) > 0 {
-			settled = 0
-			return problem != ""
-		}
-		if settled == 0 {
-			settled = k.ask()
-		}
-		problem = k.fault
-		return k.answered >= settled && (problem != "" || !k.pending)
-	})
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if sync != nil {
-		w.protocol.EndSync(sync)
-	}
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return &Unfinished{View: k.Name, Waiting: k.explain(waiting), Cause: err}
-	case err == nil && problem != "":
-		if k.Problem == "" && w.keepers[sitedb.FoldName(k.Name)] == k {
-			k.setProblem(k.status().Problem) // so that a query made next fails too
-		}
-		return fmt.Errorf("view %s cannot go on: %s", k.Name, problem)
-	}
-	return err
-}
-
-// ask has the keeper make a round, and returns the value of answered that will show it has.
-func (k *keeper) ask() int {
-	k.asked++
-	k.wake.send()
-	return k.asked
-}
-
-// learnHolders finds out about holders that were added before now.
-func (k *keeper) learnHolders(ctx context.Context) {
-	w, node := k.warehouse, k.host.Node()
-	var asking sync.WaitGroup
-	for _, peer := range node.Peers() {
-		if peer.Admin && peer.Online && peer.Name != k.host.Name() {
-			// Only admins add to the roster. One that does not answer soon is as good as offline.
-			asking.Go(func() {
-				ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-				defer cancel()
-				_ = node.SyncRoster(ctx, peer.Name)
-			})
-		}
-	}
-	asking.Wait()
-	resolved := k.resolve(ctx, k.tables())
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	k.resolved = resolved
 }
 
 // Leftovers is what Drop could not remove at once.

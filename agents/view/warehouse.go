@@ -21,6 +21,8 @@ const (
 	firstRedial, slowestRedial = 20 * time.Millisecond, 2 * time.Second
 )
 
+var errStopping = errors.New("hostd is stopping")
+
 // deltas is the result of a ticket: a parcel for each term.
 type deltas = []parcel.Parcel
 
@@ -144,7 +146,7 @@ func (w *warehouse) until(ctx context.Context, done func() bool) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-w.life.Done():
-			return errors.New("hostd is stopping")
+			return errStopping
 		}
 	}
 }

@@ -177,6 +177,9 @@ func (w *Warehouse[D]) Remove(name string) *Sync {
 // Needs reports whether some view reads from the source.
 func (w *Warehouse[D]) Needs(name string) bool { return len(w.source(name).specs) > 0 }
 
+// Reads reports whether a view reads from the source.
+func (w *Warehouse[D]) Reads(view, source string) bool { return w.views[view].specs[source] != nil }
+
 // Released reports whether the source has confirmed that it keeps nothing for this warehouse.
 func (w *Warehouse[D]) Released(name string) bool {
 	s := w.source(name)
