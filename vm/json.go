@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"math"
 	"strconv"
@@ -36,7 +37,7 @@ func jsonDecode(c *Call) error {
 		return err
 	}
 	c.Spend(50 + len(text))
-	value, err := decodeJSON(strings.NewReader(text), c.m.limits.Memory)
+	value, err := decodeJSON([]byte(text), c.m.limits.Memory)
 	if err != nil {
 		return err
 	}
@@ -68,6 +69,10 @@ func (w *jsonWriter) value(v Value, depth int) (err error) {
 	}
 	if w.size() > w.most {
 		return fmt.Errorf("it takes more than %s", sizeText(w.most))
+	}
+	if need := len(w.text) + v.textLength() + 16; need > cap(w.text) {
+		// By quarters, as append grows it, the garbage would be four times the text.
+		w.text = append(make([]byte, 0, max(need, min(2*cap(w.text), w.most+64))), w.text...)
 	}
 	switch v.kind() {
 	case kindNil:
@@ -149,16 +154,19 @@ func (w *jsonWriter) object(t *Table, depth int) error {
 
 // FromJSON reads one JSON value. Null is nil, and an integer beyond 2^53 is its decimal string.
 func FromJSON(text []byte) (Value, error) {
-	return decodeJSON(bytes.NewReader(text), DefaultLimits().Memory)
+	return decodeJSON(text, DefaultLimits().Memory)
 }
 
 type jsonReader struct {
 	*jsontext.Decoder
-	room int
+	room    int
+	pending []entry   // the members of the objects that are open
+	names   [64]Value // recent keys, by hash, so that records share them
 }
 
-func decodeJSON(text io.Reader, room int) (Value, error) {
-	r := jsonReader{jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true)), room}
+func decodeJSON(text []byte, room int) (Value, error) {
+	// The decoder reads a bytes.Buffer in place.
+	r := jsonReader{Decoder: jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true)), room: room}
 	value, err := r.value()
 	if r.room < 0 {
 		return Nil, outOfMemory(room)
@@ -176,7 +184,7 @@ func decodeJSON(text io.Reader, room int) (Value, error) {
 
 func (r *jsonReader) value() (Value, error) {
 	token, err := r.ReadToken()
-	if r.room -= valueSize; r.room < 0 {
+	if r.room < 0 {
 		return Nil, io.ErrShortBuffer
 	} else if err != nil {
 		return Nil, err
@@ -185,7 +193,9 @@ func (r *jsonReader) value() (Value, error) {
 	case 't', 'f':
 		return Bool(kind == 't'), nil
 	case '"':
-		return String(token.String()), nil
+		text := token.String()
+		r.room -= len(text)
+		return String(text), nil
 	case '0':
 		text := token.String()
 		n, _ := numeral.Parse(text)
@@ -196,29 +206,76 @@ func (r *jsonReader) value() (Value, error) {
 		}
 		return number(n), nil
 	case '[', '{':
-		return r.table(kind == '{')
+		if r.StackDepth() > maxPlainDepth {
+			return Nil, fmt.Errorf("it nests more than %d deep", maxPlainDepth)
+		}
+		read := r.array
+		if kind == '{' {
+			read = r.object
+		}
+		t, err := read()
+		if err != nil {
+			return Nil, err
+		}
+		r.room -= t.footprint()
+		_, err = r.ReadToken()
+		return t.Value(), err
 	}
 	return Nil, nil
 }
 
-func (r *jsonReader) table(isObject bool) (Value, error) {
-	if r.StackDepth() > maxPlainDepth {
-		return Nil, fmt.Errorf("it nests more than %d deep", maxPlainDepth)
-	}
+func (r *jsonReader) array() (*Table, error) {
 	t := NewTable(0, 0)
-	for r.room -= tableSize; r.PeekKind() != ']' && r.PeekKind() != '}'; {
-		value, err := r.value()
-		if key := value; isObject && err == nil {
-			value, err = r.value()
-			t.setEntry(key, value)
-		} else {
-			t.push(value)
-		}
+	for r.PeekKind() != ']' {
+		item, err := r.value()
 		if err != nil {
-			return Nil, err
+			return nil, err
 		}
+		r.room -= valueSize
+		t.push(item)
 	}
+	r.room += len(t.array) * valueSize // which is in its footprint
 	t.trim()
-	_, err := r.ReadToken()
-	return t.Value(), err
+	return t, nil
+}
+
+func (r *jsonReader) object() (*Table, error) {
+	first := len(r.pending)
+	for r.PeekKind() != '}' {
+		key, err := r.name()
+		if err != nil {
+			return nil, err
+		}
+		value, err := r.value()
+		if err != nil {
+			return nil, err
+		}
+		r.room -= entrySize
+		r.pending = append(r.pending, entry{key, value})
+	}
+	members := r.pending[first:]
+	t := NewTable(0, len(members))
+	for _, e := range members {
+		t.setEntry(e.key, e.value)
+	}
+	r.room += len(members) * entrySize
+	r.pending = r.pending[:first]
+	return t, nil
+}
+
+func (r *jsonReader) name() (Value, error) {
+	quoted, err := r.ReadValue()
+	if err != nil {
+		return Nil, err
+	}
+	name := quoted[1 : len(quoted)-1]
+	if bytes.IndexByte(name, '\\') >= 0 {
+		name, err = jsontext.AppendUnquote(nil, quoted)
+	}
+	recent := &r.names[maphash.Bytes(hashSeed, name)%uint64(len(r.names))]
+	if !recent.isString() || recent.text() != string(name) {
+		r.room -= len(name)
+		*recent = String(string(name))
+	}
+	return *recent, err
 }

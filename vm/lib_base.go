@@ -331,12 +331,16 @@ func baseRawEqual(c *Call) error {
 }
 
 // envHolder returns the Lua function that the first argument is or counts to, or nil for another.
-func (c *Call) envHolder(n int) (*closure, error) {
+func (c *Call) envHolder() (*closure, error) {
 	if fn := c.Arg(1); fn.IsFunction() {
 		if fn.closure().proto.native != nil {
 			return nil, nil
 		}
 		return fn.closure(), nil
+	}
+	n, err := c.integerOr(1, 1)
+	if err != nil {
+		return nil, err
 	}
 	if n < 0 {
 		return nil, c.badArgument(1, "level must be non-negative")
@@ -355,11 +359,7 @@ func (c *Call) envHolder(n int) (*closure, error) {
 }
 
 func baseGetEnv(c *Call) error {
-	n, err := c.integerOr(1, 1)
-	if err != nil && !c.Arg(1).IsFunction() {
-		return err
-	}
-	fn, err := c.envHolder(n)
+	fn, err := c.envHolder()
 	if err != nil {
 		return err
 	}
@@ -376,14 +376,15 @@ func baseSetEnv(c *Call) error {
 	if err != nil {
 		return err
 	}
-	n, err := c.integer(1)
-	if err == nil && n == 0 {
-		c.m.thread.env = env
-		return nil
-	} else if err != nil && !c.Arg(1).IsFunction() {
-		return err
+	if !c.Arg(1).IsFunction() {
+		if n, err := c.integer(1); err != nil {
+			return err
+		} else if n == 0 {
+			c.m.thread.env = env
+			return nil
+		}
 	}
-	fn, err := c.envHolder(n)
+	fn, err := c.envHolder()
 	if err != nil {
 		return err
 	}

@@ -94,9 +94,12 @@ func (a wide) reciprocal() float64 {
 	return q + float64(q*(math.FMA(-q, a.high, 1)-float64(q*a.low)))
 }
 
+// remainder is math.Mod, which is slow. Unless the quotient was rounded up, one fused operation is exact.
 func remainder(x, y float64) float64 {
-	if a, b := int64(x), int64(y); float64(a) == x && float64(b) == y && a > 0 && b > 0 && max(a, b) < 1<<62 {
-		return float64(a % b)
+	quotient := math.Trunc(x / y)
+	rest := math.FMA(-quotient, y, x)
+	if math.Abs(quotient) < 1<<52 && math.Abs(rest) < math.Abs(y) && (rest == 0 || (rest < 0) == (x < 0)) {
+		return math.Copysign(rest, x)
 	}
 	return math.Mod(x, y)
 }

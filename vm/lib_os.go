@@ -99,6 +99,10 @@ func appendDate(text []byte, format string, at time.Time) []byte {
 			return append(text, format...)
 		}
 		text, format = append(text, plain...), rest[1:]
+		if layout, known := dateLayouts[rest[0]]; known {
+			text = at.AppendFormat(text, layout)
+			continue
+		}
 		year, week := at.ISOWeek()
 		sinceSunday := int(at.Weekday())
 		sinceMonday := (sinceSunday + 6) % 7
@@ -122,11 +126,7 @@ func appendDate(text []byte, format string, at time.Time) []byte {
 		case 'W':
 			text = fmt.Appendf(text, "%02d", (at.YearDay()+6-sinceMonday)/7)
 		default:
-			if layout, known := dateLayouts[letter]; known {
-				text = at.AppendFormat(text, layout)
-			} else {
-				text = append(text, '%', letter)
-			}
+			text = append(text, '%', letter)
 		}
 	}
 }

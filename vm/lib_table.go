@@ -33,6 +33,9 @@ func tableInsert(c *Call) error {
 	if at < -maxResults {
 		return c.badArgument(2, "position out of bounds")
 	}
+	if err := c.m.allowKey(t, integer(max(at, n+1))); err != nil {
+		return err
+	}
 	before := t.footprint()
 	if 1 <= at && at <= n {
 		t.push(Nil)

@@ -49,7 +49,8 @@ func TestMemoryIsBounded(t *testing.T) {
 		`local t = {} for i = 1, 1/0 do t[i] = loadstring("return 1") end`,
 		`local t = {} for i = 1, 1/0 do t[i] = os.date("*t") end`,
 		`local t = {} for i = 1, 1/0 do t[i] = tostring(i + 0.123456) end`,
-		`local t = {} while true do pcall(function() for i = #t + 1, 1/0 do t[i] = i end end) end`,
+		`local t while true do pcall(function() while true do t = { t } end end) end`,
+		`local t = {} for _ = 1, 5 do pcall(function() for i = #t + 1, 1/0 do t[i] = i end end) end t[#t + 1] = 1`,
 		`local function f(...) return 1 + f(1, ...) end f()`,
 		`return unpack({}, 1, 1e6)`,
 		`local t = { 1 } for _ = 1, 60 do t = { t, t } end return json.encode(t)`,
@@ -73,11 +74,31 @@ func TestMemoryIsBounded(t *testing.T) {
 		a := startCode(t, compile(t, source), limits)
 		liveBefore, allocatedBefore := live(), allocated()
 		contains(t, source+" => "+a.finish(), "limits.agent_memory is 2.0 MiB")
-		if all, held := allocated()-allocatedBefore, live()-liveBefore; all > 32*limits.Memory || held > 5*limits.Memory {
+		if all, held := allocated()-allocatedBefore, live()-liveBefore; all > 32*limits.Memory || held > 5*limits.Memory/2 {
 			t.Errorf("%s allocated %d KiB and holds %d KiB", source, all>>10, held>>10)
 		}
 		runtime.KeepAlive(a)
 	}
+}
+
+// The refusal comes before the copy, and counting makes no list of all that it meets.
+func TestGrowthIsRefusedBeforeItIsMade(t *testing.T) {
+	for _, source := range []string{
+		`for i = 1, 1/0 do t[i] = i end`,
+		`for i = 1, 1/0 do t[-i] = i end`,
+		`for i = 1, 1/0 do rawset(t, i + 0.5, i) end`,
+		`while true do table.insert(t, 1) end`,
+		`while true do t = { t } end`,
+	} {
+		a := startCode(t, compile(t, "local t = {} "+source), tight())
+		before := allocated()
+		contains(t, a.finish(), "limits.agent_memory")
+		if all := allocated() - before; all > 3*tight().Memory/2 {
+			t.Errorf("%s allocated %d KiB", source, all>>10)
+		}
+	}
+	const full = `local t = {} pcall(function() for i = 1, 1/0 do t[i] = i end end) t.name, t[1] = "other keys fit", 0 print(t.name)`
+	sameLines(t, "a full list", startCode(t, compile(t, full), tight()).finish(), "other keys fit\n")
 }
 
 // Counting clears the slots that it takes for dead, and may happen in the middle of any call.
@@ -159,7 +180,16 @@ func TestSnapshotIsBounded(t *testing.T) {
 	a := startCode(t, compile(t, `local s = ("x"):rep(1.5 * 2^20) wait() return s`), tight())
 	a.Run(plenty)
 	_, _, err := a.Snapshot()
-	contains(t, fmt.Sprint(err), "it is 1.5 MiB; limits.agent_size is 1.0 MiB")
+	contains(t, fmt.Sprint(err), "limits.agent_size is 1.0 MiB")
+
+	limits := tight()
+	limits.Memory, limits.SnapshotSize = 32<<20, 10_000
+	a = startCode(t, compile(t, `local t = {} for i = 1, 5e4 do t[i] = { "n" .. i } end wait() return t`), limits)
+	a.Run(plenty)
+	before := allocated()
+	if _, _, err = a.Snapshot(); err == nil || allocated()-before > 100*limits.SnapshotSize {
+		t.Errorf("%v, after allocating %d bytes", err, allocated()-before)
+	}
 
 	a = start(t, `local t = {} for i = 1, 1e5 do t[i] = {} end wait() return t`)
 	a.Run(plenty)

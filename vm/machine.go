@@ -62,7 +62,8 @@ type Machine struct {
 
 	thread  *thread
 	fuel    int
-	room    int // the bytes it may allocate before its memory is measured
+	room    int    // the bytes it may allocate before its memory is measured
+	mark    uint32 // of its last census
 	status  Status
 	current Call
 	hints   *hints // only while it runs
@@ -94,7 +95,7 @@ var spareHints = sync.Pool{New: func() any { return new(hints) }}
 
 // New makes a machine that has nothing to run yet.
 func New(library *Library, limits Limits) *Machine {
-	m := &Machine{library: library, limits: limits, room: limits.Memory, status: Done}
+	m := &Machine{library: library, limits: limits, room: limits.Memory, mark: censusMark, status: Done}
 	m.current.m, m.tables = m, library.instantiate()
 	m.stringMeta = &m.tables[stringMetaTable]
 	return m

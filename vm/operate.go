@@ -308,6 +308,11 @@ func (m *Machine) rawSet(t *Table, key, value Value) error {
 	if key.isNumber() && math.IsNaN(key.float()) {
 		return errors.New("table index is NaN")
 	}
+	if !value.IsNil() {
+		if err := m.allowKey(t, key); err != nil {
+			return err
+		}
+	}
 	m.set(t, key, value)
 	return nil
 }

@@ -80,15 +80,14 @@ func (m *Machine) quickSetField(t *Table, in *instruction, value Value) bool {
 }
 
 func (m *Machine) quickSet(t *Table, key, value Value) bool {
-	if i, whole := key.whole(); !whole {
+	i, whole := key.whole()
+	switch n := len(t.array); {
+	case !whole:
 		return !key.IsNil() && !key.isLongString() && key.Equal(key) && m.quickSetEntry(t, t.find(key), key, value)
-	} else if t.meta.has(eventNewIndex) || m.room < 0 {
+	case uint(i-1) > uint(n) && i != n+reach:
+		return m.quickSetEntry(t, t.find(integer(i)), integer(i), value)
+	case t.meta.has(eventNewIndex) || t.mostGrowth() > m.room:
 		return false
-	} else if uint(i-1) > uint(len(t.array)) {
-		if at := t.find(integer(i)); at >= 0 && !t.entries[at].value.IsNil() && !t.shared {
-			t.entries[at].value = value
-			return true
-		}
 	}
 	m.set(t, key, value)
 	return true
@@ -99,7 +98,7 @@ func (m *Machine) quickSetEntry(t *Table, at int, key, value Value) bool {
 		t.entries[at].value = value
 		return true
 	}
-	if t.meta.has(eventNewIndex) || m.room < 0 {
+	if t.meta.has(eventNewIndex) || t.mostGrowth() > m.room {
 		return false
 	}
 	before := t.footprint()

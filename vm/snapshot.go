@@ -40,13 +40,34 @@ const (
 	shellCell
 
 	shortestNumbered = 3
+	// mostRemembered short strings are enough to catch those that repeat. Others are written again.
+	mostRemembered = 1 << 16
 )
+
+// A roll numbers the objects of a snapshot. An object's mark is believed only if the roll agrees,
+// so marks need no clearing.
+type roll []Value
+
+func (r roll) find(object Value) (int, bool) {
+	at := int(object.header().mark)
+	return at, at < len(r) && r[at] == object
+}
+
+func (r *roll) add(object Value) {
+	object.header().mark = uint32(len(*r))
+	if len(*r) == cap(*r) {
+		*r = slices.Grow(*r, len(*r)) // append alone would leave four times as much garbage
+	}
+	*r = append(*r, object)
+}
 
 type encoder struct {
 	tokenWriter
 	m       *Machine
 	forking bool
 	metWeak bool
+	most    int  // the bytes after which it writes no more values
+	cut     bool // it has left some out
 	objects roll
 	likes   []bool // per object
 	short   map[string]int
@@ -82,15 +103,18 @@ func (m *Machine) Fork(fn Value, args ...Value) ([]byte, []*Code, error) {
 func (m *Machine) encode(root *Machine, forking, swept bool) ([]byte, []*Code, error) {
 	e := encoders.Get().(*encoder)
 	e.reset()
-	e.m, e.forking, e.metWeak = m, forking, false
+	e.m, e.forking, e.metWeak, e.most, e.cut = m, forking, false, m.limits.SnapshotSize, false
 	e.root(root)
-	for number := 0; number < len(e.objects); number++ {
+	for number := 0; number < len(e.objects) && !e.cut; number++ {
 		e.body(e.objects[number], e.likes[number], root.thread)
 	}
 	if e.metWeak && !swept {
 		// Or an agent that moves often would carry the garbage in its caches for ever.
 		m.measure()
 		return m.encode(root, forking, true)
+	}
+	if e.cut {
+		return nil, nil, fmt.Errorf("it is too large to write down; limits.agent_size is %s", sizeText(e.most))
 	}
 	data, codes := e.buffer.Bytes(), e.codes
 	size := len(data)
@@ -224,6 +248,8 @@ func (e *encoder) shell(kind, operands int) {
 
 func (e *encoder) value(v Value) {
 	switch {
+	case e.buffer.Len() > e.most:
+		e.cut = true
 	case v.isString() && v.length() >= shortestNumbered:
 		e.numberedText(v)
 	case !v.isObject():
@@ -245,6 +271,9 @@ func (e *encoder) numberedText(v Value) {
 	var written bool
 	if v.length() < longString {
 		if number, written = e.short[v.text()]; !written {
+			if len(e.short) == mostRemembered {
+				clear(e.short)
+			}
 			e.short[v.text()] = e.strings
 		}
 	} else if number, written = e.long[v]; !written {

@@ -33,6 +33,8 @@ type index struct{ slots []uint32 }
 const (
 	tableSize = 96
 	entrySize = 2 * valueSize
+	// indexedEntrySize includes two slots of the index.
+	indexedEntrySize = entrySize + 8
 	// fewEntries are searched faster than they are hashed.
 	fewEntries = 8
 )
@@ -98,6 +100,32 @@ func (t *Table) footprint() int {
 		size += 4 * len(t.index.slots)
 	}
 	return size
+}
+
+// mostGrowth is a quick bound on growthFor.
+func (t *Table) mostGrowth() (size int) {
+	if len(t.array) == cap(t.array) {
+		size = cap(t.array) * valueSize
+	}
+	if len(t.entries) == cap(t.entries) {
+		size += cap(t.entries) * indexedEntrySize
+	}
+	return size
+}
+
+// growthFor is about the bytes that a new key adds.
+func (t *Table) growthFor(key Value) int {
+	if i, whole := key.whole(); whole && 1 <= i && i <= len(t.array)+1 {
+		if i <= cap(t.array) || t.isMostlyHoles() {
+			return 0
+		}
+		return cap(t.array) * valueSize
+	}
+	if len(t.entries) < cap(t.entries) {
+		return 0
+	}
+	live, _ := t.count()
+	return (t.capacityFor(live) - cap(t.entries)) * indexedEntrySize
 }
 
 // Len is Lua's #.
@@ -215,9 +243,10 @@ func (x *index) add(key Value, at int) {
 	x.slots[i] = uint32(at + 1)
 }
 
+// A list that starts at 2, or has gaps, becomes an array when it has a key this far past the array's end.
+const reach = 32
+
 func (t *Table) setIndex(i int, value Value) {
-	// A list that starts at 2, or has gaps, becomes an array when it reaches this far.
-	const reach = 32
 	switch n := len(t.array); {
 	case uint(i-1) < uint(n):
 		if t.array[i-1] = value; i == n {
@@ -267,19 +296,30 @@ func (t *Table) absorb(last int) {
 		return
 	}
 	t.takeEntry(integer(last))
-	for {
-		value := t.takeEntry(integer(len(t.array) + 1))
-		if value.IsNil() {
+	for at := len(t.entries); ; {
+		// In a list that was filled backwards, each is just before the last.
+		key := integer(len(t.array) + 1)
+		if at--; at < 0 || t.entries[at].key != key {
+			if at = t.find(key); at < 0 {
+				return
+			}
+		}
+		value := t.entries[at].value
+		if t.entries[at] = (entry{}); value.IsNil() {
 			return
 		}
 		t.push(value)
 	}
 }
 
+func (t *Table) isMostlyHoles() bool {
+	n := len(t.array)
+	return n >= 1024 && t.array[0].IsNil() && t.countBetween(0, n) <= n/4
+}
+
 // spill turns a full array that is mostly holes, as a queue's becomes, into entries.
 func (t *Table) spill() bool {
-	n := len(t.array)
-	if n < cap(t.array) || n < 1024 || !t.array[0].IsNil() || t.countBetween(0, n) > n/4 {
+	if len(t.array) < cap(t.array) || !t.isMostlyHoles() {
 		return false
 	}
 	array := t.array
@@ -361,7 +401,15 @@ func (t *Table) append(key, value Value) {
 	t.numberKeys = t.numberKeys || key.float() >= 1
 }
 
-// rebuild drops deleted entries and leaves room for as many again as remain.
+// capacityFor leaves room for as many entries again, unless keys come and go and the storage will do.
+func (t *Table) capacityFor(live int) int {
+	if size := cap(t.entries); live < size && (size <= fewEntries || live <= size*2/3 && size <= 4*live) {
+		return size
+	}
+	return max(4, 2*live)
+}
+
+// rebuild drops deleted entries and makes room for more.
 func (t *Table) rebuild() {
 	old, cursor, live := t.entries, int(t.cursor), 0
 	for at := range old {
@@ -369,11 +417,10 @@ func (t *Table) rebuild() {
 			live++
 		}
 	}
-	// A table whose keys come and go keeps its storage.
-	size := cap(old)
-	inPlace := !t.inLibrary && live < size && (size <= fewEntries || live <= size*2/3 && size <= 4*live)
+	size := t.capacityFor(live)
+	inPlace := size == cap(old) && !t.inLibrary
 	if t.entries = old[:0]; !inPlace {
-		t.entries, t.index = make([]entry, 0, max(4, 2*live)), nil
+		t.entries, t.index = make([]entry, 0, size), nil
 	}
 	t.filter, t.cursor, t.numberKeys = 0, 0, false
 	for at := range old {

@@ -130,7 +130,7 @@ func (v Value) length() int {
 
 // header begins every object.
 type header struct {
-	mark   uint32 // its place in the last walk that reached it
+	mark   uint32 // of the last census that reached it, or its number in a snapshot since
 	serial uint32 // what tostring showed for it, or 0
 }
 
