@@ -1,10 +1,11 @@
-// Lua measures the VM: programs beside gopher-lua and lua5.1, snapshots, and a new machine.
+// Lua measures the VM: programs beside gopher-lua and lua5.1, the library, snapshots, and a new machine.
 //
-//	go run ./lua [-only fib|snapshot] [-runs 3] [-gopher=false]
+//	go run ./lua [-only fib|library|snapshot] [-runs 2] [-gopher=false]
 package main
 
 import (
 	"flag"
+	"io"
 	"os"
 	"regexp"
 	"runtime/pprof"
@@ -13,10 +14,12 @@ import (
 )
 
 var (
-	only       = flag.String("only", "", "run the programs, or \"snapshot\", that match this regular expression")
-	runs       = flag.Int("runs", 3, "take the best of this many")
+	only       = flag.String("only", "", "run the programs, \"library\" or \"snapshot\" that match this regular expression")
+	runs       = flag.Int("runs", 2, "take the best of this many")
+	cases      = flag.String("cases", "", "run the library's cases that match this Lua pattern")
+	slowest    = flag.Int("slowest", 8, "list this many of the library's cases")
 	withGopher = flag.Bool("gopher", true, "run gopher-lua too, once, which takes most of the time")
-	engine     = flag.String("engine", "", "run the named programs on sojourn or gopher (the benchmark starts itself so)")
+	engine     = flag.String("engine", "", "run standard input on sojourn or gopher (the benchmark starts itself so)")
 	profile    = flag.String("cpuprofile", "", "write a profile of this process there")
 )
 
@@ -30,13 +33,14 @@ func main() {
 		vm.PaceCollector()
 	}
 	if *engine != "" {
-		for _, name := range flag.Args() {
-			engines[*engine](source(name))
-		}
+		engines[*engine](string(must(io.ReadAll(os.Stdin))))
 		return
 	}
 	filter := regexp.MustCompile(*only)
 	comparePrograms(filter)
+	if filter.MatchString("library") {
+		compareLibrary()
+	}
 	if filter.MatchString("snapshot") {
 		compareSnapshots()
 	}

@@ -71,10 +71,10 @@ func comparePrograms(filter *regexp.Regexp) {
 		c, sojourn, other := math.Inf(1), math.Inf(1), math.NaN()
 		for range *runs {
 			c = min(c, processorTime(name, "lua5.1", "-"))
-			sojourn = min(sojourn, processorTime(name, self, "-engine", "sojourn", name))
+			sojourn = min(sojourn, processorTime(name, self, "-engine", "sojourn"))
 		}
 		if *withGopher {
-			other = processorTime(name, self, "-engine", "gopher", name)
+			other = processorTime(name, self, "-engine", "gopher")
 		}
 		ours, gophers = append(ours, sojourn/c), append(gophers, other/c)
 		fmt.Printf("| %s | %.0f | %.2f | %.2f |\n", name, 1000*c, sojourn/c, other/c)
