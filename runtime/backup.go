@@ -14,6 +14,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/sojourn-agents/sojourn/runtime/internal/journal"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 	"github.com/sojourn-agents/sojourn/transport"
 	"github.com/sojourn-agents/sojourn/transport/wire"
@@ -29,8 +30,6 @@ const (
 	// ConfigFile is where hostd keeps a host's settings. Backups include it.
 	ConfigFile = "hostd.toml"
 )
-
-type backupEntry struct{ Key, Value []byte }
 
 func plainFiles() []string { return append([]string{ConfigFile}, transport.StateFiles...) }
 
@@ -84,14 +83,14 @@ func (h *Host) backUpJournal(ctx context.Context, archive *tar.Writer) error {
 	defer unpin()
 	defer cursor.Close()
 	for part, more := 0, true; more; part++ {
-		var entries []backupEntry
+		var entries journal.Batch
 		for size := 0; size < backupPartSize; {
 			var key string
 			var value []byte
 			if key, value, more = cursor.Next(); !more {
 				break
 			}
-			entries, size = append(entries, backupEntry{[]byte(key), value}), size+len(key)+len(value)
+			entries, size = append(entries, journal.Entry{Key: key, Value: value}), size+len(key)+len(value)
 		}
 		err := addBytes(archive, path.Join(journalDir, strconv.Itoa(part)), wire.Marshal(entries))
 		if err = errors.Join(err, ctx.Err(), h.disk.Err()); err != nil {

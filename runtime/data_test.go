@@ -36,6 +36,14 @@ func TestStoreEqualsATable(t *testing.T) {
 			end
 			assert(after(prefix, last) == nil)
 		end
+		for _ = 1, 1500 do -- as a queue is used: the first key goes, and others come before and after it
+			local prefix = math.random(4) == 1 and "" or math.random(3) .. "/"
+			local first = store.scan(prefix)()
+			assert(first == after(prefix, ""), first)
+			if first then store.delete(first) model[first] = nil end
+			if math.random(2) == 1 then change() end
+			if math.random(10) == 1 then agent.sleep(0) end
+		end
 		return "same"`), `"same"`)
 }
 

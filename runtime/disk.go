@@ -38,8 +38,8 @@ func (d *guardedDisk) room(size int) error {
 // Write waits while the disk is too full.
 func (d *guardedDisk) Write(batch journal.Batch) error {
 	size := 0
-	for key, value := range batch {
-		size += len(key) + len(value)
+	for _, e := range batch {
+		size += len(e.Key) + len(e.Value)
 	}
 	if d.unchecked += size; d.unchecked > recheckDiskAfter || time.Since(d.checked) > 100*time.Millisecond {
 		for attempt := 0; ; attempt++ {

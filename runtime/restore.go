@@ -108,13 +108,9 @@ func unpackJournalPart(disk journal.Disk, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	entries, err := wire.Unmarshal[[]backupEntry](data)
+	batch, err := wire.Unmarshal[journal.Batch](data)
 	if err != nil {
 		return err
-	}
-	batch := make(journal.Batch, len(entries))
-	for _, e := range entries {
-		batch[string(e.Key)] = append([]byte{}, e.Value...)
 	}
 	return disk.Write(batch)
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"iter"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -104,64 +103,3 @@ func (id ID) lineage() iter.Seq[ID] {
 	}
 }
 
-// tree is a map by ID that also counts each agent's descendants, so that the
-// usual question about an agent with none needs no search.
-type tree[T any] struct {
-	byID        map[ID]*T
-	descendants map[ID]int
-}
-
-func newTree[T any]() tree[T] {
-	return tree[T]{byID: map[ID]*T{}, descendants: map[ID]int{}}
-}
-
-func (t tree[T]) add(id ID, item *T) {
-	t.byID[id] = item
-	for ancestor := range id.Parent().lineage() {
-		t.descendants[ancestor]++
-	}
-}
-
-func (t tree[T]) remove(id ID) {
-	delete(t.byID, id)
-	for ancestor := range id.Parent().lineage() {
-		if t.descendants[ancestor]--; t.descendants[ancestor] == 0 {
-			delete(t.descendants, ancestor)
-		}
-	}
-}
-
-// within yields an agent and its descendants. Items may be removed meanwhile.
-func (t tree[T]) within(ancestor ID) iter.Seq[*T] {
-	if t.descendants[ancestor] == 0 {
-		return t.each([]ID{ancestor})
-	}
-	return t.where(func(id ID) bool { return id.Within(ancestor) })
-}
-
-// all yields every item. Items may be removed meanwhile.
-func (t tree[T]) all() iter.Seq[*T] {
-	return t.where(func(ID) bool { return true })
-}
-
-// where sorts, since the order of a map would make simulations unrepeatable.
-func (t tree[T]) where(match func(ID) bool) iter.Seq[*T] {
-	var ids []ID
-	for id := range t.byID {
-		if match(id) {
-			ids = append(ids, id)
-		}
-	}
-	slices.Sort(ids)
-	return t.each(ids)
-}
-
-func (t tree[T]) each(ids []ID) iter.Seq[*T] {
-	return func(yield func(*T) bool) {
-		for _, id := range ids {
-			if item := t.byID[id]; item != nil && !yield(item) {
-				return
-			}
-		}
-	}
-}

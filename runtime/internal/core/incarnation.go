@@ -181,5 +181,5 @@ func MarkRestored(disk journal.Disk, name string) error {
 		return fmt.Errorf("the backup's journal is not in format %d", Format)
 	}
 	restored.Stale, restored.Crashes = fmt.Sprintf("%s was restored from a backup; %s", name, recoverHint), 0
-	return disk.Write(journal.Batch{keySelf: wire.Marshal(restored)})
+	return disk.Write(journal.Batch{{Key: keySelf, Value: wire.Marshal(restored)}})
 }

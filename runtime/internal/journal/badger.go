@@ -183,11 +183,11 @@ type setter interface {
 }
 
 func apply(to setter, batch Batch) (err error) {
-	for key, value := range batch {
-		if value == nil {
-			err = to.Delete([]byte(key))
+	for _, e := range batch {
+		if e.Value == nil {
+			err = to.Delete([]byte(e.Key))
 		} else {
-			err = to.Set([]byte(key), value)
+			err = to.Set([]byte(e.Key), e.Value)
 		}
 		if err != nil {
 			return err

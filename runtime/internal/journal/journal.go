@@ -7,8 +7,6 @@ package journal
 
 import (
 	"iter"
-	"slices"
-	"strings"
 	"sync"
 )
 
@@ -28,22 +26,22 @@ type Cursor interface {
 	Close()
 }
 
-// Batch maps keys to their new values; nil deletes.
-type Batch map[string][]byte
+// Batch is writes to distinct keys. Badger takes them fastest in key order.
+type Batch []Entry
 
 // Journal is safe for concurrent use. Values must not be changed once put or got.
 type Journal struct {
 	disk Disk
 
 	mu     sync.RWMutex
-	open   Batch
-	sealed Batch
+	open   *Writes
+	sealed *Writes
 	size   int
 }
 
 // New returns a journal over disk.
 func New(disk Disk) *Journal {
-	return &Journal{disk: disk, open: Batch{}}
+	return &Journal{disk: disk, open: new(Writes), sealed: new(Writes)}
 }
 
 // Put sets a key.
@@ -60,16 +58,16 @@ func (j *Journal) Delete(key string) { j.set(key, nil) }
 func (j *Journal) set(key string, value []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.open[key] = value
+	j.open.Set(key, value)
 	j.size += len(key) + len(value)
 }
 
 // Get returns the latest value of a key, durable or not.
 func (j *Journal) Get(key string) ([]byte, bool) {
 	j.mu.RLock()
-	value, pending := j.open[key]
+	value, pending := j.open.Get(key)
 	if !pending {
-		value, pending = j.sealed[key]
+		value, pending = j.sealed.Get(key)
 	}
 	j.mu.RUnlock()
 	if pending {
@@ -93,53 +91,9 @@ func (j *Journal) Scan(prefix, from string) iter.Seq2[string, []byte] {
 
 // Cursor is Scan with the snapshot taken at the call.
 func (j *Journal) Cursor(prefix, from string) Cursor {
-	j.mu.RLock()
-	defer j.mu.RUnlock()
-	var pending []entry
-	for _, batch := range []Batch{j.open, j.sealed} {
-		for key, value := range batch {
-			if key >= from && strings.HasPrefix(key, prefix) {
-				pending = append(pending, entry{key, value})
-			}
-		}
-	}
-	slices.SortStableFunc(pending, compareKeys)
-	pending = slices.CompactFunc(pending, func(a, b entry) bool { return a.key == b.key })
-	return &overlay{Cursor: j.disk.Cursor(prefix, max(prefix, from)), pending: pending}
-}
-
-type entry struct {
-	key   string
-	value []byte
-}
-
-func compareKeys(a, b entry) int { return strings.Compare(a.key, b.key) }
-
-// overlay lays the writes that are not yet on disk over a cursor of the disk.
-type overlay struct {
-	Cursor
-	pending         []entry
-	stored          entry
-	peeked, drained bool
-}
-
-func (o *overlay) Next() (string, []byte, bool) {
-	for {
-		if !o.peeked && !o.drained {
-			o.stored.key, o.stored.value, o.peeked = o.Cursor.Next()
-			o.drained = !o.peeked
-		}
-		if len(o.pending) == 0 || o.peeked && o.stored.key < o.pending[0].key {
-			o.peeked = false
-			return o.stored.key, o.stored.value, !o.drained
-		}
-		next := o.pending[0]
-		o.pending = o.pending[1:]
-		o.peeked = o.peeked && o.stored.key != next.key
-		if next.value != nil {
-			return next.key, next.value, true
-		}
-	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.open.over(j.sealed.over(j.disk.Cursor(prefix, max(prefix, from)), prefix, from), prefix, from)
 }
 
 // Backlog is the number of bytes written since the last Seal.
@@ -153,17 +107,17 @@ func (j *Journal) Backlog() int {
 func (j *Journal) Seal() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.sealed, j.open, j.size = j.open, make(Batch, min(len(j.open), 1024)), 0
+	j.sealed, j.open, j.size = j.open, new(Writes), 0
 }
 
 // Commit makes the sealed batch durable. After an error its fate is unknown
 // and the journal must not be used again.
 func (j *Journal) Commit() error {
-	if err := j.disk.Write(j.sealed); err != nil {
+	if err := j.disk.Write(j.sealed.batch()); err != nil {
 		return err
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.sealed = nil
+	j.sealed = new(Writes)
 	return nil
 }

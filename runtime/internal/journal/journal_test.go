@@ -80,9 +80,9 @@ func TestJournalEqualsAMap(t *testing.T) {
 }
 
 func TestABatchLargerThanATransactionIsAtomic(t *testing.T) {
-	batch := Batch{"old": nil}
+	batch := Batch{{"old", nil}, {"empty", []byte{}}, {"z\xff", []byte("z")}}
 	for i := range 30_000 {
-		batch[fmt.Sprint("k", i)] = []byte(strings.Repeat("v", 100))
+		batch = append(batch, Entry{fmt.Sprint("k", i), []byte(strings.Repeat("v", 100))})
 	}
 	for name, write := range map[string]func(*Badger) error{
 		"whole":                        func(disk *Badger) error { return disk.Write(batch) },
@@ -91,11 +91,11 @@ func TestABatchLargerThanATransactionIsAtomic(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			disk := open(t, dir)
-			must(t, disk.Write(Batch{"old": []byte("x")}))
+			must(t, disk.Write(Batch{{"old", []byte("x")}}))
 			must(t, write(disk))
 			must(t, disk.Close())
 			disk = open(t, dir)
-			if got := contents(New(disk), "", ""); len(got) != 30_000 || !strings.HasPrefix(got[0], "k0=vv") {
+			if got := contents(New(disk), "", ""); len(got) != 30_002 || got[0] != "empty=" || !strings.HasPrefix(got[1], "k0=vv") || got[30_001] != "z\xff=z" {
 				t.Errorf("%d entries, the first %.20q", len(got), got[0])
 			}
 			must(t, disk.Close())
@@ -106,7 +106,7 @@ func TestABatchLargerThanATransactionIsAtomic(t *testing.T) {
 func TestOpensAfterACrashLeftEmptyLogs(t *testing.T) {
 	dir := t.TempDir()
 	disk := open(t, dir)
-	must(t, disk.Write(Batch{"k": []byte("v")}))
+	must(t, disk.Write(Batch{{"k", []byte("v")}}))
 	must(t, disk.Close())
 	for _, name := range []string{"00009.mem", "000009.vlog"} {
 		must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))

@@ -16,11 +16,11 @@ func (m Memory) Get(key string) ([]byte, bool) {
 
 // Write implements Disk.
 func (m Memory) Write(batch Batch) error {
-	for key, value := range batch {
-		if value == nil {
-			delete(m, key)
+	for _, e := range batch {
+		if e.Value == nil {
+			delete(m, e.Key)
 		} else {
-			m[key] = value
+			m[e.Key] = e.Value
 		}
 	}
 	return nil
@@ -31,14 +31,14 @@ func (m Memory) Cursor(prefix, from string) Cursor {
 	var entries memoryCursor
 	for key, value := range m {
 		if key >= from && strings.HasPrefix(key, prefix) {
-			entries = append(entries, entry{key, value})
+			entries = append(entries, Entry{key, value})
 		}
 	}
-	slices.SortFunc(entries, compareKeys)
+	slices.SortFunc(entries, func(a, b Entry) int { return strings.Compare(a.Key, b.Key) })
 	return &entries
 }
 
-type memoryCursor []entry
+type memoryCursor []Entry
 
 func (c *memoryCursor) Next() (string, []byte, bool) {
 	if len(*c) == 0 {
@@ -46,7 +46,7 @@ func (c *memoryCursor) Next() (string, []byte, bool) {
 	}
 	next := (*c)[0]
 	*c = (*c)[1:]
-	return next.key, next.value, true
+	return next.Key, next.Value, true
 }
 
 func (c *memoryCursor) Close() {}

@@ -17,21 +17,12 @@ const (
 	redoPartSize = 8 << 20
 )
 
-type redoEntry struct {
-	Key, Value []byte
-	Deleted    bool
-}
-
 // logRedo returns the batch that removes the log.
-func (b *Badger) logRedo(batch Batch) (Batch, error) {
-	entries := make([]redoEntry, 0, len(batch))
-	for key, value := range batch {
-		entries = append(entries, redoEntry{[]byte(key), value, value == nil})
-	}
-	log, removal := Batch{}, Batch{}
-	for part := range slices.Chunk(s2.Encode(nil, wire.Marshal(entries)), redoPartSize) {
+func (b *Badger) logRedo(batch Batch) (removal Batch, _ error) {
+	var log Batch
+	for part := range slices.Chunk(s2.Encode(nil, wire.Marshal(batch)), redoPartSize) {
 		key := fmt.Sprintf("%s%08x", redoPrefix, len(log))
-		log[key], removal[key] = part, nil
+		log, removal = append(log, Entry{key, part}), append(removal, Entry{Key: key})
 	}
 	return removal, b.commit(log)
 }
@@ -51,28 +42,20 @@ func (b *Badger) applyRedo(batch, removal Batch) error {
 
 func (b *Badger) finishRedo() error {
 	var log []byte
-	removal := Batch{}
+	var removal Batch
 	for key, part := range New(b).Scan(redoPrefix, "") {
-		log, removal[key] = append(log, part...), nil
+		log, removal = append(log, part...), append(removal, Entry{Key: key})
 	}
 	if err := b.Err(); err != nil || len(removal) == 0 {
 		return err
 	}
-	var entries []redoEntry
+	var batch Batch
 	log, err := s2.Decode(nil, log)
 	if err == nil {
-		entries, err = wire.Unmarshal[[]redoEntry](log)
+		batch, err = wire.Unmarshal[Batch](log)
 	}
 	if err != nil {
 		return fmt.Errorf("the journal's redo log is damaged: %w", err)
-	}
-	batch := make(Batch, len(entries))
-	for _, e := range entries {
-		if e.Deleted {
-			batch[string(e.Key)] = nil
-		} else {
-			batch[string(e.Key)] = append([]byte{}, e.Value...)
-		}
 	}
 	return b.applyRedo(batch, removal)
 }

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -115,14 +116,14 @@ func (d disk) Write(batch journal.Batch) error {
 	if d.dead {
 		return nil
 	}
-	switch batch = maps.Clone(batch); d.flaw {
+	switch d.flaw {
 	case ackBeforeSync:
 		d.synced = maps.Clone(d.disk)
 	case mailNotDeleted:
-		maps.DeleteFunc(batch, func(key string, value []byte) bool { return strings.HasPrefix(key, "m/") && value == nil })
+		batch = slices.DeleteFunc(batch, func(e journal.Entry) bool { return strings.HasPrefix(e.Key, "m/") && e.Value == nil })
 	case storeApartFromStep:
 		if d.mishap(20) {
-			maps.DeleteFunc(batch, func(key string, _ []byte) bool { return !strings.HasPrefix(key, "s/") })
+			batch = slices.DeleteFunc(batch, func(e journal.Entry) bool { return !strings.HasPrefix(e.Key, "s/") })
 			defer d.crash()
 		}
 	}
