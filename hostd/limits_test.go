@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +11,30 @@ import (
 
 	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
 )
+
+func TestHeavyAgentsTakeTurnsAtMemory(t *testing.T) {
+	hq := hostdtest.New(t).Add("hq", hostdtest.Set("limits.host_memory", `"64 MiB"`))
+	wantText(t, hq.Run("run", "-e", `
+		local children, sum = {}, 0
+		for i = 1, 40 do
+			children[i] = agent.spawn(function()
+				local parts = {}
+				for n = 1, 25 do parts[n] = ("%8d"):format(n):rep(2^17) end
+				for _ = 1, 3e6 do end
+				store.put("done", (store.get("done") or 0) + 1)
+				return #parts
+			end)
+		end
+		for _, child in ipairs(children) do sum = sum + select(2, agent.join(child)) end
+		return sum, store.get("done")`), "1000\n40\n")
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", hq.PID()))
+	check(t, err)
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	var peakKB int
+	if _, err := fmt.Sscan(rest, &peakKB); err != nil || peakKB > 500<<10 {
+		t.Errorf("agents of 1,000 MiB in all took %d KB at once (%v)", peakKB, err)
+	}
+}
 
 func TestRunawayAgentsEndAndOthersAreServed(t *testing.T) {
 	hq := hostdtest.New(t).Add("hq", hostdtest.Set("limits.agent_memory", `"32 MiB"`))

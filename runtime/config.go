@@ -22,12 +22,13 @@ type Config struct {
 	Logger   *slog.Logger     `toml:"-"`
 }
 
-// Limits bound what an agent may use of a host.
+// Limits bound what agents may use of a host.
 type Limits struct {
 	SourceSize  Size `toml:"source_size" comment:"The largest script or loadstring chunk."`
 	Nesting     int  `toml:"nesting" comment:"How deeply a script's blocks and brackets may nest."`
 	CallDepth   int  `toml:"call_depth" comment:"How many calls may be in progress in one agent."`
 	AgentMemory Size `toml:"agent_memory" comment:"The live Lua data of one agent."`
+	HostMemory  Size `toml:"host_memory" comment:"The live Lua data of all agents. Above it, those that have over 1 MiB take turns."`
 	AgentSize   Size `toml:"agent_size" comment:"The snapshot of one agent. A larger one cannot wait here or arrive."`
 	Output      Size `toml:"output" comment:"What one agent may print in its life."`
 	Spawns      int  `toml:"spawns" comment:"An agent's children that it has not joined, and a launched agent's descendants on this host."`
@@ -43,7 +44,7 @@ func DefaultConfig() Config {
 	return Config{Limits: Limits{
 		SourceSize: Size(lua.SourceSize), Nesting: lua.Nesting, CallDepth: lua.CallDepth,
 		AgentMemory: Size(lua.Memory), AgentSize: Size(lua.SnapshotSize),
-		Output: 64 << 20, Spawns: 200_000, MessageSize: 8 << 20, StepWrites: 64 << 20,
+		HostMemory: 1 << 30, Output: 64 << 20, Spawns: 200_000, MessageSize: 8 << 20, StepWrites: 64 << 20,
 		MinFreeDisk: 256 << 20, KeepDays: 30,
 	}}
 }
@@ -52,7 +53,7 @@ func DefaultConfig() Config {
 const maxMessageSize = 32 << 20
 
 func (l Limits) check() error {
-	if min(int(min(l.SourceSize, l.AgentMemory, l.AgentSize, l.Output, l.MessageSize, l.StepWrites, l.MinFreeDisk)),
+	if min(int(min(l.SourceSize, l.AgentMemory, l.HostMemory, l.AgentSize, l.Output, l.MessageSize, l.StepWrites, l.MinFreeDisk)),
 		l.Nesting, l.CallDepth, l.Spawns, l.KeepDays) <= 0 {
 		return fmt.Errorf("every value under [limits] must be above zero: %+v", l)
 	}
@@ -69,7 +70,7 @@ func (l Limits) core() core.Limits {
 			SourceSize: int(l.SourceSize), Nesting: l.Nesting, CallDepth: l.CallDepth,
 			Memory: int(l.AgentMemory), SnapshotSize: int(l.AgentSize),
 		},
-		Output: int(l.Output), Spawns: l.Spawns, MessageSize: int(l.MessageSize), StepWrites: int(l.StepWrites),
+		Memory: int(l.HostMemory), Output: int(l.Output), Spawns: l.Spawns, MessageSize: int(l.MessageSize), StepWrites: int(l.StepWrites),
 		Keep: time.Duration(min(l.KeepDays, century)) * 24 * time.Hour,
 	}
 }

@@ -99,8 +99,8 @@ func yieldEvent(e *core.Event, yield func(Event, error) bool) bool {
 		event.Text, event.Traceback, event.Values = e.Text, e.Traceback, e.Values
 		return yield(event, nil)
 	}
-	for event.Text = range e.Lines() {
-		if !yield(event, nil) {
+	for line := range e.Lines() {
+		if event.Text = string(line); !yield(event, nil) {
 			return false
 		}
 	}

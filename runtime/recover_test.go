@@ -84,3 +84,25 @@ func TestRevokingAHostEndsTheWaitForItsAgents(t *testing.T) {
 	must(t, hq.Kill(patient(t), child))
 	equal(t, result(t, f, "hq", parent), "false\n\"lost with a, and killed by hq\"")
 }
+
+func TestARestoredHostRepeatsNoMail(t *testing.T) {
+	f := fleet(t, "a")
+	ctx := patient(t)
+	reader := f.Launch("hq", `local first = agent.receive() agent.help("read") return first, agent.receive()`)
+	reaches(t, f.Host("hq"), reader, "hq waiting")
+	f.Stop("hq")
+	f.Run("a", `agent.send("`+string(reader)+`", "once")`)
+	var backup bytes.Buffer
+	must(t, f.Host("a").Backup(ctx, &backup))
+	hq := f.Start("hq")
+	reaches(t, hq, reader, "hq suspended")
+	f.Run("a", `agent.go("hq")`) // behind the news that the sender has ended
+
+	f.Stop("a")
+	must(t, runtime.Restore(f.Dir("a"), &backup))
+	must(t, f.Start("a").Recover())
+	f.Run("a", `agent.go("hq")`) // behind the outbox that came back
+	must(t, hq.Send(ctx, reader, vm.String("next")))
+	must(t, hq.Resume(ctx, reader, "", vm.Nil))
+	equal(t, result(t, f, "hq", reader), "\"once\"\n\"next\"\n\"hq\"")
+}

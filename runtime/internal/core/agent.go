@@ -7,13 +7,8 @@ import (
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
-const (
-	// An agent keeps its Lua state in memory for this long after a step, while there are few that do.
-	warmFor = 2 * time.Second
-	maxWarm = 1024
-	// maxTimer keeps a long sleep close to the wall clock, which runs on while a laptop is shut.
-	maxTimer = 10 * time.Minute
-)
+// maxTimer keeps a long sleep close to the wall clock, which runs on while a laptop is shut.
+const maxTimer = 10 * time.Minute
 
 // agent is a resident of this host. While it waits, this is all the memory it has.
 type agent struct {
@@ -33,24 +28,19 @@ type agent struct {
 	onDisk   bool
 	gone     bool
 	blocked  bool  // it waits for a sync or a write, which advances it
+	inLine   bool  // it waits for memory
 	struck   bool  // the journal has strikes against it
 	losses   uint8 // conflicts on the store in a row
 }
 
 // scheduler decides when agents run.
 type scheduler struct {
-	warm     map[*agent]struct{}
-	cooling  bool
 	stalled  []*Step    // held back by the journal's backlog
 	spawning map[ID]int // children made by running steps, per family
 	wary     bool       // the host has been crashing
 	suspects []*agent   // waiting to run alone; the first does
 	unseen   []unseen
 	seeing   bool
-}
-
-func newScheduler() scheduler {
-	return scheduler{warm: map[*agent]struct{}{}, spawning: map[ID]int{}}
 }
 
 func (h *Host) loadAgents() error {
@@ -127,32 +117,6 @@ func (h *Host) setSnapshot(a *agent, s *snapshot) {
 	h.changed(a)
 }
 
-func (h *Host) keepWarm(a *agent, m *vm.Machine) {
-	if len(h.warm) >= maxWarm && a.Wait.Kind > waitAnswered {
-		h.cool(a)
-		return
-	}
-	a.machine = m
-	h.warm[a] = struct{}{}
-	if !h.cooling {
-		h.cooling = true
-		h.after(warmFor, func() {
-			h.cooling = false
-			for a := range h.warm {
-				h.cool(a)
-			}
-		})
-	}
-}
-
-func (h *Host) cool(a *agent) {
-	delete(h.warm, a)
-	a.machine = nil
-	if !a.dirty {
-		a.snapshot = nil
-	}
-}
-
 func (h *Host) advanceAll() {
 	for a := range h.agents.all() {
 		h.advance(a)
@@ -172,6 +136,7 @@ func (h *Host) advance(a *agent) {
 	if h.obey(a); a.gone {
 		return
 	}
+	h.discardPartings(a)
 	switch {
 	case h.self.Stale != "":
 	case a.Errand != nil && !a.Hold.suspect():
@@ -245,20 +210,6 @@ func (a *agent) stopTimer() {
 
 // end finishes an agent that is not in a step. The last event says how.
 func (h *Host) end(a *agent, events ...Event) {
-	last := &events[len(events)-1]
-	var farewell letter
-	if parentID := a.ID.Parent(); parentID != "" {
-		farewell = a.letterTo(parentID, nil)
-		farewell.Last = true
-		farewell.Printed = a.Printed > 0 || len(a.After) > 0 || a.Reports > 0
-	}
-	// The report carries the letter to a parent that is elsewhere.
-	direct := farewell
-	if h.agents.byID[farewell.To] != nil {
-		farewell = letter{}
-	} else {
-		direct = letter{}
-	}
 	failure := endedText(a.ID)
 	for _, o := range a.orders {
 		if o.Kind == Kill {
@@ -271,11 +222,23 @@ func (h *Host) end(a *agent, events ...Event) {
 		h.confirm(a.Errand.Receipt, failure)
 	}
 	h.evict(a)
-	h.report(&a.record, events, farewell)
-	if direct.N != 0 {
-		direct.Body = farewellBody(last)
-		h.route(&direct)
+	for _, l := range h.partings(&a.record) {
+		h.route(l)
 	}
+	parent := a.ID.Parent()
+	if parent == "" {
+		h.report(&a.record, events, nil)
+		return
+	}
+	last := a.sign(letter{To: parent, Kind: farewell, Printed: a.Printed > 0 || len(a.After) > 0 || a.Reports > 0})
+	// The report carries the farewell to a parent that is elsewhere.
+	if h.agents.byID[parent] == nil {
+		h.report(&a.record, events, last)
+		return
+	}
+	h.report(&a.record, events, nil)
+	last.Body = farewellBody(&events[len(events)-1])
+	h.route(last)
 }
 
 func (h *Host) event(id ID, kind EventKind, text string) Event {

@@ -50,11 +50,11 @@ func (s *Step) Print(line string) error {
 	s.size += len(line) + 1
 	// Lines share an event, or short ones would cost many times their size.
 	if n := len(s.events) - 1; n >= 0 && s.events[n].Kind == Printed && len(s.events[n].Values) < commitAtSize {
-		s.events[n].Values = appendLine(s.events[n].Values, line)
+		s.events[n].Values = appendItem(s.events[n].Values, line)
 		return nil
 	}
 	event := s.host.event(s.record.ID, Printed, "")
-	event.Values = appendLine(nil, line)
+	event.Values = appendItem(nil, line)
 	s.events = append(s.events, event)
 	return nil
 }

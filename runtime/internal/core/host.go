@@ -13,9 +13,10 @@ import (
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
-// Limits bound what one agent may use.
+// Limits bound what agents may use.
 type Limits struct {
 	VM          vm.Limits
+	Memory      int // of all agents together
 	Output      int // bytes printed in an agent's life
 	Spawns      int // children not yet joined, and live agents of one family on one host
 	MessageSize int // a letter, a result or a value in the store
@@ -58,6 +59,7 @@ type Host struct {
 
 	committer
 	scheduler
+	memory
 	storeState
 	books
 	agents   tree[agent]
@@ -94,7 +96,7 @@ func New(o Options) *Host {
 		traps:    map[ID]*trap{},
 		tickets:  map[uint64]func(error){},
 	}
-	h.scheduler = newScheduler()
+	h.spawning, h.warm = map[ID]int{}, map[*agent]int{}
 	h.books = newBooks()
 	h.ctx, h.stop = context.WithCancel(context.Background())
 	return h

@@ -102,4 +102,3 @@ func (id ID) lineage() iter.Seq[ID] {
 		}
 	}
 }
-

@@ -157,6 +157,7 @@ func (h *Host) Recover() error {
 			h.channelChanged(c)
 			h.recall(c, revived)
 		}
+		h.reviveLetters()
 		for l := range h.ledgers.all() {
 			l.Gaps = true
 			h.ledgerChanged(l)

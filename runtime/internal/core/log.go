@@ -3,7 +3,6 @@ package core
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"iter"
@@ -92,11 +91,11 @@ func (h *Host) adopt(id ID, o origin) *ledger {
 }
 
 // report sends an agent's events home.
-func (h *Host) report(r *record, events []Event, farewell letter) {
+func (h *Host) report(r *record, events []Event, last *letter) {
 	r.Reports++
 	made := &report{
 		ID: r.ID, Origin: r.Origin, N: r.Reports, Previous: r.ReportedAt, After: r.After,
-		Events: events, Orders: r.Orders, Farewell: farewell,
+		Events: events, Orders: r.Orders, Farewell: last,
 	}
 	r.ReportedAt, r.After = h.here(), nil
 	h.send(r.ID.Home(), &message{Report: made})
@@ -107,10 +106,6 @@ func (h *Host) onReport(r *report) {
 	if r.ID.Home() != h.Name || h.adopt(r.ID, r.Origin) == nil {
 		return
 	}
-	farewell := r.Farewell
-	if farewell.N != 0 && r.final() {
-		farewell.From, farewell.To, farewell.Body = r.ID, r.ID.Parent(), farewellBody(&r.Events[len(r.Events)-1])
-	}
 	if root := r.ID.Root(); h.logReport(r) {
 		h.logEarlyReports(root)
 	} else {
@@ -118,8 +113,9 @@ func (h *Host) onReport(r *report) {
 		h.put(key, wire.Marshal(r))
 		h.early[root] = append(h.early[root], earlyReport{key, r})
 	}
-	if farewell.Body != nil && farewell.To != "" {
-		h.route(&farewell)
+	if parent := r.ID.Parent(); r.Farewell != nil && r.final() && parent != "" {
+		body := farewellBody(&r.Events[len(r.Events)-1])
+		h.route(&letter{From: r.ID, To: parent, N: r.Farewell.N, Kind: farewell, Body: body, Printed: r.Farewell.Printed})
 	}
 }
 
@@ -270,22 +266,8 @@ func (h *Host) forgetFamily(root ID) {
 	h.wakeWatchers(root)
 }
 
-func appendLine(lines []byte, line string) []byte {
-	return append(binary.AppendUvarint(lines, uint64(len(line))), line...)
-}
-
 // Lines yields what a Printed event holds, one call of print at a time.
-func (e *Event) Lines() iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for rest := e.Values; len(rest) > 0; {
-			size, n := binary.Uvarint(rest)
-			if n <= 0 || size > uint64(len(rest)-n) || !yield(string(rest[n:n+int(size)])) {
-				return
-			}
-			rest = rest[n+int(size):]
-		}
-	}
-}
+func (e *Event) Lines() iter.Seq[[]byte] { return items(e.Values) }
 
 // Page is a durable part of the log of an agent and its descendants.
 type Page struct {

@@ -176,14 +176,6 @@ func agentSend(s *Step, c *vm.Call) error {
 	return s.post(to, body)
 }
 
-func (s *Step) post(to ID, body []byte) error {
-	if err := s.charge(len(body)); err != nil {
-		return err
-	}
-	s.deeds = append(s.deeds, deed{letter: &letter{To: to, Body: body}})
-	return nil
-}
-
 func agentHelp(s *Step, c *vm.Call) error {
 	reason, err := c.String(1)
 	if err != nil {
@@ -194,6 +186,7 @@ func agentHelp(s *Step, c *vm.Call) error {
 		if err != nil {
 			return err
 		}
+		s.posting = nil // a letter of its own can be taken back
 		if err := s.post(parent, body); err != nil {
 			return err
 		}

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -12,43 +11,62 @@ import (
 // A letter is a single token that moves over exactly-once channels: straight
 // into the mailbox of a resident, else to the recipient's home, which forwards
 // it to where the recipient was last seen. Its number restores the sender's order.
+const (
+	// letterSize is up to where the values that a step sends to one agent share a letter.
+	letterSize = 4 << 10
+	// carriedMail is how much unread mail travels with an agent. The rest follows by way of its home.
+	carriedMail = 256 << 10
+	// anyNumber is on the farewell that a home writes for a lost child, whose count of letters it cannot know.
+	anyNumber = 1<<64 - 1
+)
 
-// carriedMail is how much unread mail travels with an agent. The rest follows by way of its home.
-const carriedMail = 256 << 10
+type letterKind uint8
 
-// anyNumber is on the farewell that a home writes for a lost child, whose count of letters it cannot know.
-const anyNumber = 1<<64 - 1
+const (
+	post     letterKind = iota // Body is items, each a packed value with a number of its own
+	farewell                   // a child has ended, and Body is what agent.join returns
+	parting                    // the sender has ended, and the numbers kept for it can go
+)
 
-// mailbox indexes a resident's letters, whose bodies stay in the journal.
-type mailbox struct {
-	ready     []slot // in order of delivery; a running step reads, and only its commit removes
-	farewells map[ID]slot
-	early     map[ID]map[uint64]slot // those whose predecessors have not come
-	arrived   map[ID]uint64          // per sender, the number up to which all have come
+type letter struct {
+	From, To ID
+	N        uint64 // its first number among those from From to To
+	Kind     letterKind
+	Body     []byte
+	Printed  bool   // with a farewell: the child, or one that it joined, has output
+	Tried    uint64 // one more than the hop at which it last missed To
+	Revived  bool   // it came back with a restored journal, and may have been delivered
 }
 
-type slot struct {
-	key  string
-	from ID
-	n    uint64
-	last bool
+func postOf(to ID, value []byte) letter { return letter{To: to, Body: appendItem(nil, value)} }
+
+// count is how many numbers the letter takes.
+func (l *letter) count() (n uint64) {
+	if l.Kind == post {
+		for range items(l.Body) {
+			n++
+		}
+	}
+	return max(n, 1)
+}
+
+// sign gives a letter its sender and its numbers.
+func (r *record) sign(l letter) *letter {
+	if r.Sent == nil {
+		r.Sent = map[ID]uint64{}
+	}
+	l.From, l.N = r.ID, r.Sent[l.To]+1
+	r.Sent[l.To] += l.count()
+	return &l
 }
 
 func (h *Host) loadMail() error {
 	return loadEach(h, prefixMail, func(key string, l *letter) {
 		h.sawKey(key)
 		if a := h.agents.byID[l.To]; a != nil {
-			a.file(slot{key, l.From, l.N, l.Last})
+			a.file(key, l)
 		}
 	})
-}
-
-func (r *record) letterTo(to ID, body []byte) letter {
-	if r.Sent == nil {
-		r.Sent = map[ID]uint64{}
-	}
-	r.Sent[to]++
-	return letter{From: r.ID, To: to, N: r.Sent[to], Body: body}
 }
 
 // route moves a letter one step towards its recipient.
@@ -66,107 +84,99 @@ func (h *Host) route(l *letter) {
 }
 
 func (h *Host) deposit(a *agent, l *letter) {
-	key := h.nextKey(prefixMail)
-	if a.file(slot{key, l.From, l.N, l.Last}) {
-		h.stats.Letters++
+	if l.Revived && a.mayHaveForgotten(l.From) {
+		return
+	}
+	l.Revived = false
+	if key := h.nextKey(prefixMail); a.file(key, l) {
+		h.stats.Letters += l.count()
 		h.put(key, wire.Marshal(l))
 	}
 }
 
-// file reports false for a repeat, which only a recovered host sends.
-func (a *agent) file(s slot) bool {
-	if a.box == nil {
-		a.box = &mailbox{arrived: map[ID]uint64{}}
+// mayHaveForgotten reports whether the agent may have had letters from a sender whose numbers it has since dropped.
+func (a *agent) mayHaveForgotten(sender ID) bool {
+	if sender.Parent() == a.ID {
+		return a.Joined.has(sender.ordinal())
 	}
-	b := a.box
-	arrived := max(b.arrived[s.from], a.Got[s.from])
-	if s.n == anyNumber {
-		s.n = arrived + 1
-	}
-	_, repeat := b.early[s.from][s.n]
-	switch {
-	case repeat || s.n <= arrived:
-		return false
-	case s.n == arrived+1:
-		b.accept(s)
-	default:
-		if b.early == nil {
-			b.early = map[ID]map[uint64]slot{}
-		}
-		if b.early[s.from] == nil {
-			b.early[s.from] = map[uint64]slot{}
-		}
-		b.early[s.from][s.n] = s
-	}
-	return true
+	_, known := a.Got[sender]
+	return a.Parted && !known
 }
 
-// accept makes a letter available, and those that waited for it.
-func (b *mailbox) accept(s slot) {
-	for more := true; more; s, more = b.early[s.from][s.n+1] {
-		b.arrived[s.from] = s.n
-		delete(b.early[s.from], s.n)
-		if len(b.early[s.from]) == 0 {
-			delete(b.early, s.from)
+// reviveLetters marks the letters that a recovered host is about to pass on again.
+func (h *Host) reviveLetters() {
+	for c := range h.eachChannel() {
+		for _, p := range c.outbox {
+			if m, _ := fetch[message](h, c.key(p.n)); m.Letter != nil {
+				m.Letter.Revived, p.body = true, nil
+				h.put(c.key(p.n), wire.Marshal(m))
+			}
 		}
-		if !s.last {
-			b.ready = append(b.ready, s)
-			continue
+	}
+	for l := range h.ledgers.all() {
+		for _, key := range l.held {
+			held, _ := fetch[letter](h, key)
+			held.Revived = true
+			h.put(key, wire.Marshal(held))
 		}
-		if b.farewells == nil {
-			b.farewells = map[ID]slot{}
-		}
-		b.farewells[s.from] = s
 	}
 }
 
-// giveUpOnGaps delivers the letters whose predecessors went down with a host. It reports whether there were any.
-func (h *Host) giveUpOnGaps(a *agent) bool {
-	if a.box == nil || len(a.box.early) == 0 {
-		return false
+// post mails a packed value when the step commits.
+func (s *Step) post(to ID, value []byte) error {
+	if err := s.charge(len(value)); err != nil {
+		return err
 	}
-	for _, from := range slices.Sorted(maps.Keys(a.box.early)) {
-		for len(a.box.early[from]) > 0 {
-			a.box.accept(a.box.early[from][slices.Min(slices.Collect(maps.Keys(a.box.early[from])))])
-		}
-	}
-	return true
-}
-
-func (b *mailbox) farewell(child ID) (s slot, ok bool) {
-	if b != nil {
-		s, ok = b.farewells[child]
-	}
-	return s, ok
-}
-
-// slots lists all the letters in the order in which they came.
-func (b *mailbox) slots() []slot {
-	if b == nil {
+	if open := s.posting[to]; open != nil && len(open.Body)+len(value) <= letterSize {
+		open.Body = appendItem(open.Body, value)
 		return nil
 	}
-	all := slices.AppendSeq(slices.Clone(b.ready), maps.Values(b.farewells))
-	for _, early := range b.early {
-		all = slices.AppendSeq(all, maps.Values(early))
+	if s.posting == nil {
+		s.posting = map[ID]*letter{}
 	}
-	slices.SortFunc(all, func(x, y slot) int { return cmp.Compare(x.key, y.key) })
-	return all
+	s.posting[to] = new(postOf(to, value))
+	s.deeds = append(s.deeds, deed{letter: s.posting[to]})
+	return nil
 }
 
-// takeMail returns the next letter's value and sender, or nil.
+// reading is how far a step has got through the front of the mailbox.
+type reading struct {
+	opened int    // letters
+	unread slot   // what is left of the last of them
+	rest   []byte // and of its body
+}
+
+func (r *reading) inLetter() bool { return r.opened > 0 && r.unread.first <= r.unread.last }
+
+// takeMail returns the next value and its sender, or nil.
 func (s *Step) takeMail() ([]vm.Value, error) {
-	var l letter
-	s.host.locked(func() {
-		if b := s.agent.box; b != nil && s.received < len(b.ready) {
-			l, _ = fetch[letter](s.host, b.ready[s.received].key)
-			s.received++
+	r := &s.reading
+	if !r.inLetter() {
+		if s.host.locked(s.openLetter); !r.inLetter() {
+			return nil, nil
 		}
-	})
-	if l.N == 0 {
-		return nil, nil
 	}
-	value, err := UnpackOne(l.Body)
-	return []vm.Value{value, vm.String(string(l.From))}, err
+	var packed []byte
+	packed, r.rest = cutItem(r.rest)
+	r.unread.first++
+	value, err := UnpackOne(packed)
+	return []vm.Value{value, vm.String(string(r.unread.from))}, err
+}
+
+func (s *Step) openLetter() {
+	r, b := &s.reading, s.agent.box
+	for b != nil && r.opened < len(b.ready) && !r.inLetter() {
+		r.unread = b.ready[r.opened]
+		r.opened++
+		if r.unread.kind != post {
+			r.unread.first++
+			continue
+		}
+		l, _ := fetch[letter](s.host, r.unread.key)
+		for r.rest = l.Body; l.N < r.unread.first && len(r.rest) > 0; l.N++ {
+			_, r.rest = cutItem(r.rest)
+		}
+	}
 }
 
 // takeFarewell returns how a child ended, or nil if it has not.
@@ -192,43 +202,79 @@ func (s *Step) takeFarewell(child ID) ([]vm.Value, error) {
 
 // consumeMail removes what a committed step took.
 func (h *Host) consumeMail(a *agent, s *Step) {
-	b := a.box
+	b, r := a.box, &s.reading
 	if b == nil {
 		return
 	}
 	if a.Got == nil {
 		a.Got = map[ID]uint64{}
 	}
-	for _, taken := range b.ready[:s.received] {
-		h.delete(taken.key)
-		a.Got[taken.from] = taken.n
+	for range r.opened - 1 {
+		h.discardLetter(a)
 	}
-	b.ready = b.ready[s.received:]
-	for child := range s.joined {
-		h.delete(b.farewells[child].key)
+	if r.inLetter() {
+		b.ready[0], a.Got[r.unread.from] = r.unread, r.unread.first-1
+	} else if r.opened > 0 {
+		h.discardLetter(a)
+	}
+	for _, child := range slices.Sorted(maps.Keys(s.joined)) {
+		last := b.farewells[child]
 		delete(b.farewells, child)
 		a.Joined = a.Joined.with(child.ordinal())
+		if a.Got[child]+1 == last.first {
+			h.delete(last.key)
+			a.forget(child)
+			continue
+		}
+		// Its numbers matter until its mail has been read.
+		last.kind = parting
+		b.ready = append(b.ready, last)
+		h.put(last.key, wire.Marshal(letter{From: child, To: a.ID, N: last.first, Kind: parting}))
 	}
-	a.forgetJoined(s)
 }
 
-// forgetJoined keeps the numbers of a parent of many from growing without end.
-// A joined child sends no more, so its numbers matter only while its mail is unread.
-func (a *agent) forgetJoined(s *Step) {
-	if len(s.joined) == 0 {
-		return
+// discardLetter removes the first letter, which has been read.
+func (h *Host) discardLetter(a *agent) {
+	read := a.box.ready[0]
+	a.box.ready = a.box.ready[1:]
+	h.delete(read.key)
+	if read.kind == post {
+		a.Got[read.from] = read.last
+	} else {
+		a.forget(read.from)
 	}
-	unread := map[ID]bool{}
-	for _, waiting := range a.box.ready {
-		unread[waiting.from] = true
+}
+
+// discardPartings is for an agent between steps, which must not be woken for them.
+func (h *Host) discardPartings(a *agent) {
+	for a.box != nil && len(a.box.ready) > 0 && a.box.ready[0].kind != post {
+		h.discardLetter(a)
+		h.changed(a)
 	}
-	for child := range s.joined {
-		delete(a.Sent, child)
-		if !unread[child] {
-			delete(a.Got, child)
-			delete(a.box.arrived, child)
+}
+
+// forget keeps the numbers of a long-lived agent from growing with each that it has ever dealt with.
+func (a *agent) forget(ended ID) {
+	delete(a.Sent, ended)
+	delete(a.Got, ended)
+	delete(a.box.arrived, ended)
+	a.Parted = a.Parted || ended.Parent() != a.ID
+}
+
+// partings are an ended agent's letters to those that keep numbers for it. Its parent has a
+// farewell instead, and its descendants have few ancestors.
+func (h *Host) partings(r *record) (letters []*letter) {
+	others := slices.AppendSeq(slices.Collect(maps.Keys(r.Sent)), maps.Keys(r.Got))
+	slices.Sort(others)
+	for _, other := range slices.Compact(others) {
+		if other == r.ID.Parent() || other.Within(r.ID) || other.Check() != nil {
+			continue
+		}
+		if _, err := h.Network.Member(other.Home()); err == nil {
+			letters = append(letters, r.sign(letter{To: other, Kind: parting}))
 		}
 	}
+	return letters
 }
 
 // packMail divides the mail of an agent that leaves.

@@ -25,16 +25,6 @@ type arrival struct {
 	SentAt  int64    // by the sender's clock, to carry deadlines over
 }
 
-// letter is mail, or a child's last word to its parent.
-type letter struct {
-	From, To ID
-	N        uint64 // its place among those from From to To
-	Body     []byte // packed values
-	Last     bool   // Body is what agent.join returns
-	Printed  bool   // with Last: the child, or one that it joined, has output
-	Tried    uint64 // one more than the hop at which it last missed To
-}
-
 // report brings an agent's output, and at last its end, to its home.
 type report struct {
 	ID       ID
@@ -44,8 +34,7 @@ type report struct {
 	After    []ID
 	Events   []Event
 	Orders   uint64
-	// Farewell, when its N is not 0, is the last letter to the parent, less the Body, which the final event implies.
-	Farewell letter
+	Farewell *letter // to the parent, less the Body, which the final event implies
 }
 
 func (r *report) final() bool { return r.Events[len(r.Events)-1].Final() }

@@ -93,5 +93,5 @@ func (h *Host) release(a *agent, o Order) bool {
 	if helped {
 		a.Wait = wait{Kind: waitAnswered, Data: o.Value}
 	}
-	return held || helped || o.Receipt.Host != "" && h.giveUpOnGaps(a)
+	return held || helped || o.Receipt.Host != "" && a.box.giveUpOnGaps()
 }

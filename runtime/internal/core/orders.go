@@ -185,7 +185,7 @@ func (h *Host) postFromOperator(l *ledger, o Order) {
 	}
 	l.Posted[o.By]++
 	h.ledgerChanged(l)
-	h.route(&letter{From: ID(o.By), To: l.Seen.ID, N: l.Posted[o.By], Body: o.Value})
+	h.route(&letter{From: ID(o.By), To: l.Seen.ID, N: l.Posted[o.By], Body: appendItem(nil, o.Value)})
 	h.confirm(o.Receipt, "")
 }
 
@@ -228,7 +228,7 @@ func (h *Host) writeOff(l *ledger, by string) {
 	end := h.event(id, Failed, fmt.Sprintf("lost with %s, and killed by %s", l.Seen.At.Host, by))
 	l.Gaps = true
 	h.logEarlyReports(id.Root())
-	h.onReport(&report{ID: id, N: l.Logged + 1, Events: []Event{end}, Farewell: letter{N: anyNumber, Last: true}})
+	h.onReport(&report{ID: id, N: l.Logged + 1, Events: []Event{end}, Farewell: &letter{N: anyNumber}})
 }
 
 // killer is who killed the agent or an ancestor, or "".

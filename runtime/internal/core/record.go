@@ -61,8 +61,9 @@ type record struct {
 
 	Children uint64
 	Joined   spans
-	Sent     map[ID]uint64 // letters posted, per recipient
-	Got      map[ID]uint64 // letters consumed, per sender
+	Sent     map[ID]uint64 // the last number used, per recipient
+	Got      map[ID]uint64 // the last number read, per sender
+	Parted   bool          // it has dropped the numbers of an agent other than its child
 	Orders   uint64        // the last numbered order obeyed
 
 	Reports    uint64 // reports sent home

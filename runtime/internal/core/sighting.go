@@ -125,6 +125,8 @@ func (h *Host) status(a *agent) status {
 		return status{"suspended", "help: " + w.Text}
 	case h.troubles(a):
 		return status{"suspended", "help: " + h.trouble().Reason}
+	case a.inLine:
+		return status{"waiting", "for memory; the agents here are over limits.host_memory"}
 	case w.Kind == waitSleep:
 		return status{State: "sleeping"}
 	case (w.Kind == waitMail || w.Kind == waitChild) && a.box != nil && len(a.box.early) > 0:

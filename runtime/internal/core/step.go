@@ -36,6 +36,10 @@ type Step struct {
 	began   time.Time
 	woken   bool
 
+	weight     int // its share of the host's
+	favoured   atomic.Bool
+	crowdedOut bool
+
 	pause   atomic.Bool // commit at the next chance
 	dropped atomic.Bool // nothing of it will commit
 	ctx     context.Context
@@ -45,8 +49,9 @@ type Step struct {
 	hadLease bool
 	events   []Event
 	deeds    []deed
-	size     int // of what it stores, mails and spawns
-	received int // letters taken from the front of the mailbox
+	size     int            // of what it stores, mails and spawns
+	posting  map[ID]*letter // the last deed that is a letter, per recipient
+	reading  reading
 	joined   map[ID]bool
 	spawned  int
 
@@ -69,9 +74,11 @@ type child struct {
 }
 
 func (h *Host) startStep(a *agent) {
-	if h.wary {
+	switch {
+	case a.inLine:
+	case h.wary:
 		h.startWarily(a)
-	} else {
+	default:
 		h.runStep(a)
 	}
 }
@@ -80,6 +87,8 @@ func (h *Host) runStep(a *agent) {
 	h.endTrip(a)
 	s := &Step{host: h, agent: a, record: a.record, from: a.snapshot, machine: a.machine, salt: h.Machinery.Random()}
 	a.step, a.machine = s, nil
+	s.weight = h.warm[a]
+	delete(h.warm, a)
 	if h.journal.Backlog() > maxBacklog {
 		if h.stalled = append(h.stalled, s); len(h.stalled) == 1 {
 			h.soonDurable(h.unstall)
@@ -114,6 +123,9 @@ func (h *Host) settleStep(s *Step) {
 	default:
 		h.Machinery.Compute(s.slice)
 	}
+	if h.favoured == s && s.agent.step != s {
+		h.nextTurn()
+	}
 }
 
 func (s *Step) runGuarded() {
@@ -125,6 +137,8 @@ func (s *Step) runGuarded() {
 	}()
 	if err := s.run(); err != nil {
 		s.fail(err.Error(), "")
+	} else {
+		s.weigh()
 	}
 }
 
@@ -170,7 +184,7 @@ func (s *Step) run() error {
 // cancelWait takes back a wait that cannot begin, with the call for help that announced it.
 func (s *Step) cancelWait() {
 	if s.record.Wait.Kind == waitHelp && s.record.ID.Parent() != "" {
-		s.deeds = s.deeds[:len(s.deeds)-1]
+		s.deeds, s.posting = s.deeds[:len(s.deeds)-1], nil
 	} else if s.record.Wait.Kind == waitHelp {
 		s.events = s.events[:len(s.events)-1]
 	}
@@ -332,6 +346,7 @@ func (h *Host) interruptIfWanted(s *Step) {
 func (h *Host) releaseStep(s *Step) {
 	s.agent.step = nil
 	h.releaseStore(s)
+	s.setWeight(0)
 	if s.cancel != nil {
 		s.cancel()
 	}
@@ -358,6 +373,9 @@ func (h *Host) dropStep(s *Step) {
 			h.Blobs.Remove(*snap.Blob)
 		}
 	}
+	if s.crowdedOut {
+		h.joinLine(s.agent)
+	}
 	h.advance(s.agent)
 }
 
@@ -377,9 +395,9 @@ func (h *Host) finishStep(s *Step) {
 	if s.result != nil {
 		a.Codes = h.keepCodes(s.codes)
 		h.setSnapshot(a, s.result)
-		h.keepWarm(a, s.machine)
+		h.keepWarm(a, s)
 		if len(s.events) > 0 {
-			h.report(&a.record, s.events, letter{})
+			h.report(&a.record, s.events, nil)
 		}
 	}
 	for _, d := range s.deeds {
@@ -396,8 +414,7 @@ func (h *Host) finishStep(s *Step) {
 func (h *Host) perform(a *agent, d deed) {
 	switch {
 	case d.letter != nil:
-		l := a.letterTo(d.letter.To, d.letter.Body)
-		h.route(&l)
+		h.route(a.sign(*d.letter))
 	case d.child != nil:
 		born := record{
 			ID: d.child.id, Origin: a.Origin, Rights: a.Rights, Displaced: a.Displaced,

@@ -75,10 +75,9 @@ func (h *Host) raiseHelp(a *agent) {
 		a.Wait = wait{}
 		h.startStep(a)
 	} else if parent := a.ID.Parent(); parent != "" {
-		l := a.letterTo(parent, answered(helpMail(h.Name, t.Reason, vm.Nil)).Data)
-		h.route(&l)
+		h.route(a.sign(postOf(parent, answered(helpMail(h.Name, t.Reason, vm.Nil)).Data)))
 	} else {
-		h.report(&a.record, []Event{h.event(a.ID, Helped, t.Reason)}, letter{})
+		h.report(&a.record, []Event{h.event(a.ID, Helped, t.Reason)}, nil)
 	}
 }
 

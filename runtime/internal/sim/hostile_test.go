@@ -8,15 +8,17 @@ import (
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
-func TestAnAgentThatCrashesItsHostIsQuarantined(t *testing.T) {
-	compile := func(source string) *vm.Code {
-		code, err := vm.Compile("test.lua", source, vm.DefaultLimits())
-		if err != nil {
-			t.Fatal(err)
-		}
-		return code
+func compile(t *testing.T, source string) *vm.Code {
+	t.Helper()
+	code, err := vm.Compile("test.lua", source, vm.DefaultLimits())
+	if err != nil {
+		t.Fatal(err)
 	}
-	culprit, innocent := compile(`agent.go("h1") crash()`), compile(`agent.go("h1") for _ = 1, 20 do for _ = 1, 3e5 do end agent.sleep(0) end`)
+	return code
+}
+
+func TestAnAgentThatCrashesItsHostIsQuarantined(t *testing.T) {
+	culprit, innocent := compile(t, `agent.go("h1") crash()`), compile(t, `agent.go("h1") for _ = 1, 20 do for _ = 1, 3e5 do end agent.sleep(0) end`)
 	for seed := range uint64(5) {
 		w := newWorld(seed, sound)
 		crashes := 0

@@ -63,7 +63,7 @@ func (m *machine) start() {
 	m.process = p
 	p.host = core.New(core.Options{
 		Name: m.name, Machinery: p, Network: p, Disk: disk{p}, Blobs: blobs{p}, Database: p, Library: library,
-		Limits: core.Limits{VM: vm.DefaultLimits(), Output: 1 << 20, Spawns: 100, MessageSize: 1 << 20, StepWrites: 4 << 20, Keep: time.Hour},
+		Limits: core.Limits{VM: vm.DefaultLimits(), Memory: 8 << 20, Output: 1 << 20, Spawns: 100, MessageSize: 1 << 20, StepWrites: 4 << 20, Keep: time.Hour},
 		Log:    slog.New(slog.DiscardHandler),
 		Failed: func(err error) {
 			if !p.dead {

@@ -186,7 +186,7 @@ func (w *world) checkOutcome(root core.ID) error {
 	for _, e := range page.Events {
 		if e.Kind == core.Printed {
 			for line := range e.Lines() {
-				printed[line[:2]] = append(printed[line[:2]], line)
+				printed[string(line[:2])] = append(printed[string(line[:2])], string(line))
 			}
 		}
 	}

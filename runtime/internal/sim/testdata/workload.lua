@@ -13,6 +13,19 @@ local function persist(fn)
   end
 end
 
+-- It is sent bursts by its siblings, and reads them a few at a time in different places.
+local tally = agent.spawn(function()
+  local heard, left = {}, workers * rounds * 3
+  while left > 0 do
+    local n, sender = agent.receive()
+    heard[sender], left = (heard[sender] or 0) + 1, left - 1
+    assert(n == heard[sender], "a burst is out of order")
+    if math.random(8) == 1 then persist(function() return agent.go(anywhere()) end) end
+    if math.random(4) == 1 then agent.sleep(0) end
+  end
+  assert(agent.receive(0.3) == nil, "a burst came twice")
+end)
+
 local function worker(name, ballast)
   local added = {}
   for round = 1, rounds do
@@ -26,6 +39,7 @@ local function worker(name, ballast)
     added[here] = (added[here] or 0) + 1
     print(name .. " " .. round)
     agent.send(agent.parent(), round)
+    for i = 2, 0, -1 do agent.send(tally, 3 * round - i) end
     if round % 2 == 0 then
       persist(function() return db.exec(name .. " " .. round) end)
       assert(agent.receive() == round - 1)
@@ -70,6 +84,8 @@ while letters < workers * rounds or not answer do
 end
 assert(answer == "freed", answer)
 assert(select(2, agent.join(runaway)):find("killed"))
+
+assert(agent.join(tally))
 
 local total = {}
 for _, child in ipairs(children) do

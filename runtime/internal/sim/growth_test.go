@@ -1,0 +1,63 @@
+package sim
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sojourn-agents/sojourn/runtime/internal/core"
+)
+
+func TestAServerKeepsNothingOfClientsThatHaveEnded(t *testing.T) {
+	w, id := newWorld(1, sound), core.NewID(1, "h0")
+	for _, m := range w.hosts {
+		m.start()
+	}
+	launch(w.hosts[0].process.host, id, compile(t, `
+		local server = agent.id()
+		agent.spawn(function()
+			for i = 1, 200 do
+				assert(agent.join(agent.spawn(function()
+					agent.go(i % 2 == 0 and "h1" or "h0")
+					agent.send(server, i)
+					assert(agent.receive() == -i)
+				end)))
+			end
+		end)
+		for i = 1, 200 do
+			local n, client = agent.receive()
+			agent.send(client, -n)
+		end
+		for i = 1, 50 do -- and of children that are joined before their mail is read
+			assert(agent.join(agent.spawn(function() agent.send(server, i) end)))
+			agent.checkpoint()
+			assert(agent.receive() == i)
+		end
+		agent.help("done")`))
+	w.runFor(time.Minute)
+	live := w.hosts[0].process.host.List("")
+	if size := len(w.hosts[0].disk["a/"+string(id)]); len(live) != 1 || live[0].Why != "help: done" || size > 600 {
+		t.Errorf("the server takes %d bytes: %+v", size, live)
+	}
+}
+
+func TestOutputIsKeptForItsTimeAndThenLeavesNothing(t *testing.T) {
+	w, id := newWorld(1, sound), core.NewID(1, "h0")
+	home := w.hosts[0]
+	home.start()
+	launch(home.process.host, id, compile(t, `agent.kill(agent.spawn(agent.receive)) print("kept")`))
+	keys := func() (n int) {
+		for key := range home.disk {
+			if strings.Contains(key, string(id[:10])) {
+				n++
+			}
+		}
+		return n
+	}
+	if w.runFor(home.process.host.Limits.Keep - time.Minute); keys() == 0 {
+		t.Error("the output went early")
+	}
+	if w.runFor(15 * time.Minute); keys() > 0 {
+		t.Errorf("%d keys are left", keys())
+	}
+}
