@@ -227,7 +227,6 @@ func dbTransaction(s *Step, c *vm.Call) error {
 
 // itemsOf reads a list that may have nil in it, up to its last item.
 func itemsOf(list *vm.Table) ([]vm.Value, error) {
-	const maxGap = 32766 // SQLite takes no more parameters
 	count, last := 0, 0.0
 	for key := range list.All() {
 		index, ok := key.AsNumber()
@@ -236,7 +235,7 @@ func itemsOf(list *vm.Table) ([]vm.Value, error) {
 		}
 		count, last = count+1, max(last, index)
 	}
-	if int(last) > count+maxGap {
+	if int(last) > count+sitedb.MaxParams {
 		return nil, errors.New("a list was expected, and this table is mostly gaps")
 	}
 	items := make([]vm.Value, int(last))

@@ -30,8 +30,10 @@ const (
 	maxCachedSQL        = 128 << 10
 
 	// insertBatch is the number of rows per INSERT in bulk loads.
-	insertBatch  = 64
-	maxVariables = 32766
+	insertBatch = 64
+
+	// MaxParams is the most parameters that SQLite takes in one statement.
+	MaxParams = 32766
 )
 
 // RegisterFunctions has setup run on every SQLite connection opened from now on.
@@ -248,7 +250,7 @@ func (c *conn) integer(sql string) (n int64, err error) {
 // insert adds rows many to a statement, which halves the cost of each.
 func (c *conn) insert(table string, columns []string, rows iter.Seq[[]Value], p *policy) error {
 	width := len(columns)
-	batch := make([]Value, 0, width*min(insertBatch, maxVariables/width))
+	batch := make([]Value, 0, width*min(insertBatch, MaxParams/width))
 	tuple := "(" + strings.Repeat("?,", width-1) + "?)"
 	head := fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", table, quoteNames(columns), tuple)
 	full := head + strings.Repeat(","+tuple, cap(batch)/width-1)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/ncruces/go-sqlite3"
@@ -21,16 +22,19 @@ var (
 	errClosed  = fmt.Errorf("%w: the host is stopping", ErrLocked)
 )
 
-// Guard, when deferred, turns the panic with which SQLite reports its heap cap
-// into ErrMemory. The connection must then be closed.
+// stackOverflow matches how SQLite's stack runs out: it grows down from the start
+// of SQLite's memory, so its addresses wrap round to just below 2^32.
+var stackOverflow = regexp.MustCompile(`^runtime error: .* out of range \[:?4294\d{6}\b`)
+
+// Guard, when deferred, turns the panics with which SQLite reports the end of its
+// heap or its stack into ErrMemory. The connection must then be closed.
 func Guard(err *error) {
-	switch r := recover().(type) {
-	case nil:
-	case error:
-		if r.Error() != "sqlite3: out of memory" { // the library does not export it
-			panic(r)
-		}
+	switch r := recover(); {
+	case r == nil:
+	case fmt.Sprint(r) == "sqlite3: out of memory": // the library does not export it
 		*err = ErrMemory
+	case stackOverflow.MatchString(fmt.Sprint(r)):
+		*err = &sqliteError{"the statement is nested too deeply; break up its longest chain of UNIONs or operators with subqueries", ErrMemory}
 	default:
 		panic(r)
 	}

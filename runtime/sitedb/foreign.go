@@ -184,7 +184,7 @@ func (r scanRequest) sqlite() (conditions []string, args []Value) {
 		column := r.table.Columns[c.column]
 		numeric := column.Affinity != AffinityText && column.Affinity != AffinityBlob
 		anyNumber := slices.ContainsFunc(c.values, func(v Value) bool { return v.kind == KindInt || v.kind == KindFloat })
-		if len(args)+len(c.values) > maxVariables || !numeric && (anyNumber || c.op[0] == '<') {
+		if len(args)+len(c.values) > MaxParams || !numeric && (anyNumber || c.op[0] == '<') {
 			continue
 		}
 		marks := strings.TrimSuffix(strings.Repeat("?,", len(c.values)), ",")

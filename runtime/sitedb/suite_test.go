@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"strings"
 	"testing"
 	"time"
 )
@@ -136,6 +137,9 @@ func testContainment(t *testing.T, s site, dir string) {
 	defer cancel()
 	if _, _, err := db.Query(ctx, endless); !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("an endless query gave %v", err)
+	}
+	if err := queryErr(t, db, "SELECT 1"+strings.Repeat(" UNION ALL SELECT 1", 400)); !errors.Is(err, ErrMemory) || !strings.Contains(err.Error(), "nested too deeply") {
+		t.Errorf("a statement that overflows the stack gave %v", err)
 	}
 	if err := queryErr(t, db, "SELECT length(randomblob(900000000))"); !errors.Is(err, ErrMemory) {
 		t.Errorf("a greedy query gave %v", err)

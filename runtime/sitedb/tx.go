@@ -133,7 +133,7 @@ func (db *DB) dialect() sqltext.Dialect {
 
 // PadWithNulls gives a statement NULL for each parameter after its last value.
 func (db *DB) PadWithNulls(s *Statement) {
-	missing := min(sqltext.CountParameters(s.SQL, db.dialect()), maxVariables) - len(s.Args)
+	missing := min(sqltext.CountParameters(s.SQL, db.dialect()), MaxParams) - len(s.Args)
 	s.Args = append(s.Args, make([]Value, max(0, missing))...)
 }
 

@@ -36,8 +36,8 @@ func (b *binder) expr(n ast.Expr, sc *scope) *Expr {
 	case *ast.Literal:
 		return literal(n)
 	case *ast.BindParam:
-		if n.Number < 1 || n.Number > maxParams {
-			refuse("variable number must be between ?1 and ?%d", maxParams)
+		if n.Number < 1 || n.Number > sitedb.MaxParams {
+			refuse("variable number must be between ?1 and ?%d", sitedb.MaxParams)
 		}
 		return &Expr{Op: Param, Index: n.Number}
 	case *ast.UnaryExpr:

@@ -3,7 +3,6 @@ package sqlast
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/sqlc-dev/meyer/ast"
 	"github.com/sqlc-dev/meyer/parser"
@@ -16,7 +15,6 @@ const (
 	maxDepth   = 1000 // SQLite's own limit on an expression
 	maxNodes   = 1_000_000
 	maxSources = 500
-	maxParams  = 32766
 )
 
 // Parse resolves one SELECT. The caller owns the tree.
@@ -71,50 +69,6 @@ func parseSelect(sql string) (*ast.SelectStmt, error) {
 		return nil, errors.New("a query must be a SELECT; to see its plan, use hostd query --explain")
 	}
 	return nil, errors.New("a query must be a SELECT; to change data, use hostd exec, or hostd exec --on HOSTS")
-}
-
-// TableNames returns the names of the tables that a SELECT mentions, other than its CTEs.
-func TableNames(sql string) ([]string, error) {
-	statement, err := parseSelect(sql)
-	if err != nil {
-		return nil, err
-	}
-	var names []string
-	var visit func(root ast.Node, ctes []string)
-	visit = func(root ast.Node, ctes []string) {
-		note := func(name *ast.QualifiedName, call bool) {
-			if name == nil || call {
-				return
-			}
-			table := tableName(name)
-			is := func(other string) bool { return sameName(other, table) }
-			if (name.Schema != nil || !slices.ContainsFunc(ctes, is)) && !slices.ContainsFunc(names, is) {
-				names = append(names, table)
-			}
-		}
-		ast.Walk(root, func(n ast.Node) bool {
-			switch n := n.(type) {
-			case *ast.SelectStmt:
-				if n.With != nil {
-					inner := slices.Clip(ctes)
-					for _, cte := range n.With.CTEs {
-						inner = append(inner, cte.Name.Name)
-					}
-					for _, child := range n.Children() {
-						visit(child, inner)
-					}
-					return false
-				}
-			case *ast.TableRef:
-				note(n.Name, n.HasArgs)
-			case *ast.InExpr:
-				note(n.Table, n.HasArgs)
-			}
-			return true
-		})
-	}
-	visit(statement, nil)
-	return names, nil
 }
 
 // tableName keeps a schema as part of the name, as PostgreSQL sites report it.

@@ -270,13 +270,6 @@ func TestBranches(t *testing.T) {
 	}
 }
 
-func TestTableNames(t *testing.T) {
-	got, err := TableNames(`WITH t AS (SELECT * FROM a) SELECT * FROM t, A, json_each(1), sales.orders WHERE 1 IN b AND EXISTS (SELECT * FROM main.t)`)
-	if want := []string{"a", "sales.orders", "b", "t"}; err != nil || !slices.Equal(got, want) {
-		t.Errorf("got %q, %v", got, err)
-	}
-}
-
 func FuzzParse(f *testing.F) {
 	for _, sql := range meanings {
 		f.Add(sql)
