@@ -51,6 +51,9 @@ func (h *Host) Agents() []Agent {
 	return agents
 }
 
+// Suspended lists the agents that are suspended on this host, in no order. It asks no other host.
+func (h *Host) Suspended() []ID { return h.core.Suspended() }
+
 // FleetAgents lists the agents of all hosts, and names the hosts that did not answer.
 func (h *Host) FleetAgents(ctx context.Context) (agents []Agent, unreachable []string) {
 	var others []string

@@ -3,6 +3,8 @@
 
 local relief = {}
 
+local OPTIONS = { timeout = "number", partial = "boolean", on_event = "function" }
+
 local function check(tasks, options)
   if type(tasks) ~= "table" or tasks.run then
     return "relief.run takes a list of tasks, each {hosts = {...}, run = function}"
@@ -14,7 +16,15 @@ local function check(tasks, options)
       return "task " .. number .. " needs `hosts`, a list of the hosts that can do it"
     end
   end
-  if options.timeout ~= nil and not (type(options.timeout) == "number" and options.timeout > 0) then
+  if type(options) ~= "table" then return "the options of relief.run are a table, such as {timeout = 60}" end
+  for name, value in pairs(options) do
+    if not OPTIONS[name] then
+      return "relief.run has no option `" .. tostring(name) .. "`; it has timeout, partial and on_event"
+    elseif type(value) ~= OPTIONS[name] then
+      return "the option `" .. name .. "` is a " .. OPTIONS[name] .. ", not a " .. type(value)
+    end
+  end
+  if options.timeout and not (options.timeout > 0) then
     return "the option `timeout` is a number of seconds, above zero"
   end
 end

@@ -218,10 +218,12 @@ func TestErrors(t *testing.T) {
 	f := newFleet(t, "a", "b")
 	for script, want := range map[string]string{
 		`run {{hosts = {"a"}, run = gate}, {hosts = {"b"}, run = function() error("boom", 0) end}}`: `b: boom`,
-		`run {{hosts = {"a"}, run = function() return print end}}`:                                  `function`,
+		`run {{hosts = {"a"}, run = function() return print end}}`:                                  `a: the task's result cannot be sent: the mail is not plain data`,
 		`run {{hosts = {"nowhere"}, run = here}}`:                                                   `nowhere (not a host of this fleet)`,
 		`run {{hosts = {"a", "b"}, run = function() require("relief").decline("no") end}}`:          `a (no) or b (no)`,
 		`run {{hosts = {}, run = here}}`:                                                            `task 1 needs`,
+		`run({{hosts = {"a"}, run = here}}, {timout = 1})`:                                          "no option `timout`",
+		`run({{hosts = {"a"}, run = here}}, {timeout = "1s"})`:                                      "is a number, not a string",
 		`run {hosts = {"a"}, run = here}`:                                                           `a list of tasks`,
 	} {
 		f.launch("return " + script).expect(want)

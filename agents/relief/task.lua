@@ -26,7 +26,8 @@ return function(jobs, order)
 
     local ok, failure = pcall(function()
       local result = jobs[order.job](order.input, order.host)
-      agent.send(manager, { kind = "done", host = host.name(), result = result })
+      local sent, why = pcall(agent.send, manager, { kind = "done", host = host.name(), result = result })
+      if not sent then error("the task's result cannot be sent: " .. why, 0) end
     end)
     if not ok and type(failure) == "table" and failure.declined then
       agent.send(manager, { kind = "declined", host = host.name(), reason = failure.declined })

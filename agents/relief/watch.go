@@ -130,11 +130,5 @@ func (w *watch) call(ctx context.Context, name string) (rollCall, error) {
 }
 
 func (w *watch) answer(_ context.Context, stream transport.Stream) {
-	answer := rollCall{Trouble: w.host.Trouble()}
-	for _, agent := range w.host.Agents() {
-		if agent.State == "suspended" {
-			answer.Suspended = append(answer.Suspended, agent.ID)
-		}
-	}
-	_ = wire.Send(stream, answer) // the caller takes no answer for silence
+	_ = wire.Send(stream, rollCall{w.host.Trouble(), w.host.Suspended()}) // the caller takes no answer for silence
 }

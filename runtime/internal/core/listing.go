@@ -63,6 +63,18 @@ func (h *Host) List(launcher string) (list []Listing) {
 	return MergeListings(slices.DeleteFunc(list, func(l Listing) bool { return launcher != "" && l.Launcher != launcher }))
 }
 
+// Suspended returns the agents that are suspended here.
+func (h *Host) Suspended() (ids []ID) {
+	h.locked(func() {
+		for id, a := range h.agents.byID {
+			if h.status(a).State == "suspended" {
+				ids = append(ids, id)
+			}
+		}
+	})
+	return ids
+}
+
 // Locate returns this host's latest news of one agent: a Listing, or none.
 func (h *Host) Locate(id ID) (news []Listing) {
 	h.locked(func() {
