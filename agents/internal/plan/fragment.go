@@ -16,7 +16,7 @@ import (
 // hostParam stands for the name of the site that runs a subquery.
 const hostParam = -1
 
-// A statement is SQL, and for each of its ?N the number of the query's parameter that it takes.
+// A statement is SQL, and for each of its parameters the number of the query's parameter that it takes.
 type statement struct {
 	sql    string
 	params []int
@@ -26,11 +26,12 @@ type statement struct {
 func render(s *sqlast.Select, table func(source *sqlast.Source, param func(int) string) string) (st statement) {
 	renumbered := map[int]int{}
 	style := sqlast.Style{Param: func(number int) string {
-		if renumbered[number] == 0 {
-			st.params = append(st.params, number)
-			renumbered[number] = len(st.params)
+		if again := renumbered[number]; again > 0 {
+			return "?" + strconv.Itoa(again)
 		}
-		return "?" + strconv.Itoa(renumbered[number])
+		st.params = append(st.params, number)
+		renumbered[number] = len(st.params)
+		return "?" // SQLite takes quadratic time over parameters that are written with numbers
 	}}
 	if table != nil {
 		style.Table = func(source *sqlast.Source) string { return table(source, style.Param) }

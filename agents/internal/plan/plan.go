@@ -104,6 +104,11 @@ func New(r Request, resolve sqlast.Resolver) (*Plan, error) {
 	if p.first, err = compile(q, r, setbacks{}); err != nil {
 		return nil, err
 	}
+	// Rewrites add columns, such as a sum and a count for each average. The plain plan has only the tables' own.
+	if r.Disable != All && slices.ContainsFunc(p.first.fragments, func(f *fragment) bool { return len(f.table.Columns) > maxColumns }) {
+		r.Disable = All
+		return New(r, resolve)
+	}
 	p.stable, p.specific = q.Deterministic(), p.first.readsParams
 	remember(p)
 	return p, nil
@@ -118,9 +123,6 @@ func plural(n int, noun string) string {
 
 // Columns returns the names of the answer's columns.
 func (p *Plan) Columns() []string { return p.columns }
-
-// Tables returns the tables that the query reads.
-func (p *Plan) Tables() []*sqlast.Table { return p.tables }
 
 // Deterministic reports whether the same rows always give the same answer.
 func (p *Plan) Deterministic() bool { return p.stable }

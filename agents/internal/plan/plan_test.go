@@ -114,6 +114,14 @@ func TestCorners(t *testing.T) {
 	} {
 		f.agree(o, sql)
 	}
+	averages := make([]string, maxColumns/2+1) // each needs a sum and a count
+	for i := range averages {
+		averages[i] = fmt.Sprintf("avg(product + %d)", i)
+	}
+	sql := "SELECT " + strings.Join(averages, ", ") + " FROM orders WHERE id % 500 = 1"
+	want, err := o.ask(sql)
+	must(t, err)
+	expect(t, f.mustAsk(Request{SQL: sql}), want.lines(false, 0)...)
 	f.agree(o, `SELECT id, :tag FROM orders WHERE product = ? AND day > :tag ORDER BY id LIMIT ? OFFSET ?`,
 		sitedb.Text("2026-02"), sitedb.Text("3"), sitedb.Int(1<<63-1), sitedb.Text("190"))
 }
