@@ -33,14 +33,22 @@ func (d *daemon) progress(ctx context.Context, req control.AgentRequest, r *cont
 	if trace.Error != "" {
 		r.Notef("It failed: %s", trace.Error)
 	}
-	return listSites(trace, r)
+	return d.listSites(trace, r)
 }
 
-func listSites(trace query.Trace, r *control.Reply) error {
+func (d *daemon) listSites(trace query.Trace, r *control.Reply) error {
+	online := map[string]bool{}
+	for _, peer := range d.host.Node().Peers() {
+		online[peer.Name] = peer.Online
+	}
 	t := r.Table("host", "state", "rows", "note")
 	for _, site := range trace.Sites() {
-		if site.Cached && trace.Job == query.ExecJob {
-			site.Note = cmp.Or(site.Note, "the key had been applied already")
+		switch {
+		case site.Note != "":
+		case site.State == query.Pending && !online[site.Site]:
+			site.Note = "offline"
+		case site.Cached && trace.Job == query.ExecJob:
+			site.Note = "the key had been applied already"
 		}
 		if err := t.Row(table.Text(site.Site), table.Text(string(site.State)), table.Int(site.Rows), optional(site.Note)); err != nil {
 			return err
@@ -83,7 +91,7 @@ func (d *daemon) awaitExec(ctx context.Context, id runtime.ID, r *control.Reply)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("interrupted, but the command stands. Follow it with hostd progress %s, or stop it with hostd kill %[1]s", id)
 	}
-	if err := cmp.Or(listSites(trace, r), err); err != nil {
+	if err := cmp.Or(d.listSites(trace, r), err); err != nil {
 		return err
 	}
 	var failed []string

@@ -45,13 +45,15 @@ func newShops(t *testing.T) shops {
 
 func (s shops) oracle(sql, format string) string { return s.hq.Run("exec", "--format", format, sql) }
 
-// tidy waits until no agent of a query, and no batch, is left anywhere.
-func (s shops) tidy() {
-	s.t.Helper()
-	for _, h := range []*hostdtest.Host{s.hq, s.a, s.b} {
-		hostdtest.Eventually(s.t, "nothing is left at "+h.Name, func() bool {
+func (s shops) tidy() { awaitTidy(s.t, s.hq, s.a, s.b) }
+
+// awaitTidy waits until no agent of a query, and no batch, is left at the hosts.
+func awaitTidy(t *testing.T, hosts ...*hostdtest.Host) {
+	t.Helper()
+	for _, h := range hosts {
+		hostdtest.Eventually(t, "nothing is left at "+h.Name, func() bool {
 			files, err := os.ReadDir(filepath.Join(h.Dir, "spool"))
-			check(s.t, err)
+			check(t, err)
 			return len(files) == 0 && !slices.ContainsFunc(hostdtest.Rows[agentRow](h, "ps"), func(a agentRow) bool { return a.Name != "broadcast" })
 		})
 	}

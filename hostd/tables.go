@@ -54,8 +54,7 @@ func (d *daemon) split(ctx context.Context, req control.SplitRequest, r *control
 	if err := d.agents.Catalog.Split(ctx, req.Names, req.On, req.AcrossHosts); err != nil {
 		return err
 	}
-	d.noteDeclared(req.Names, r)
-	return nil
+	return d.noteDeclared(ctx, req.Names, r)
 }
 
 type copiedCommand struct{ control.CopiedRequest }
@@ -68,14 +67,17 @@ func (d *daemon) copied(ctx context.Context, req control.CopiedRequest, r *contr
 	if err := d.agents.Catalog.Copied(ctx, req.Names, req.Primary); err != nil {
 		return err
 	}
-	d.noteDeclared(req.Names, r)
-	return nil
+	return d.noteDeclared(ctx, req.Names, r)
 }
 
-func (d *daemon) noteDeclared(names []string, r *control.Reply) {
-	for _, name := range names {
-		if declared, ok := d.agents.Catalog.Declared(name); ok {
-			r.Notef("%v", declared)
+// noteDeclared says how the tables are now held, and what hostd tables would flag.
+func (d *daemon) noteDeclared(ctx context.Context, names []string, r *control.Reply) error {
+	listings, err := d.agents.Catalog.List(ctx, names...)
+	for _, listing := range listings {
+		r.Notef("%v", listing.Table)
+		for _, problem := range listing.Problems {
+			r.Notef("  %s", problem)
 		}
 	}
+	return err
 }

@@ -7,14 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/sojourn-agents/sojourn/agents/internal/batch"
 	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
@@ -65,13 +63,13 @@ type provenance struct {
 
 // Question gives the request's row of the query table.
 func (r Request) Question() cache.Question {
-	text := strings.TrimSpace(r.SQL)
+	sql := strings.TrimSpace(r.SQL)
 	params := append([]sitedb.Value(nil), r.Params...) // nil and empty encode differently
-	request := encode(wording{text, params, r.AcrossHosts, r.Plain})
-	for i, param := range r.Params {
-		text += fmt.Sprintf(" -- ?%d = %.80s", i+1, param.Literal())
+	text := []byte(sql)
+	for i, param := range params {
+		text = fmt.Appendf(text, " -- ?%d = %.80s", i+1, param.Literal())
 	}
-	return cache.Query(text, []byte(request))
+	return cache.Query(string(text), []byte(encode(wording{sql, params, r.AcrossHosts, r.Plain})))
 }
 
 // Query answers a SELECT as one database holding all the rows would. When it
@@ -264,63 +262,6 @@ func (s *Service) replay(q cache.Question, kept keptAnswer, confirmed []cache.So
 		return outcome, err
 	}
 	return outcome, pourBatch(bytes.NewReader(kept.Rows), len(kept.Columns), sink)
-}
-
-// recorder is a Sink that copies an answer on its way, while there is room.
-type recorder struct {
-	Sink
-	flight  *cache.Flight
-	wanted  bool // even if it is long
-	size    int
-	timer   *time.Timer
-	columns []string
-	batch   bytes.Buffer
-	rows    *batch.Writer // nil once the answer is too long, or if it is teed
-	teed    bool
-}
-
-func (r *recorder) Columns(names []string) error {
-	r.columns, r.rows = names, batch.NewWriter(&r.batch, len(names))
-	return r.Sink.Columns(names)
-}
-
-func (r *recorder) Row(values []sitedb.Value) error {
-	if r.timer == nil && r.flight != nil {
-		r.timer = time.AfterFunc(sharingPatience, func() { r.flight.Land(nil) })
-	}
-	if r.rows != nil {
-		for _, value := range values {
-			r.size += 8
-			if kind := value.Kind(); kind == sitedb.KindText || kind == sitedb.KindBlob {
-				r.size += len(value.Text())
-			}
-		}
-		tooLong := r.size > laterRecording || r.size > firstRecording && !r.wanted && !r.flight.Awaited()
-		if tooLong || r.rows.Write(values) != nil {
-			r.rows, r.batch = nil, bytes.Buffer{}
-			r.flight.Land(nil)
-		}
-	}
-	return r.Sink.Row(values)
-}
-
-// tee lets a recorder keep a batch that another host has merged, as it is: that costs no encoding.
-func tee(source io.Reader, size int64, sink Sink) io.Reader {
-	r, recording := sink.(*recorder)
-	if !recording || size > laterRecording {
-		return source
-	}
-	r.rows, r.teed = nil, true
-	return io.TeeReader(source, &r.batch)
-}
-
-// complete ends the copy, and reports whether it has the whole answer.
-func (r *recorder) complete() bool { return r.teed || r.rows != nil && r.rows.Close() == nil }
-
-func (r *recorder) stop() {
-	if r.timer != nil {
-		r.timer.Stop()
-	}
 }
 
 type discard struct{}

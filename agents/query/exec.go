@@ -1,10 +1,14 @@
 package query
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -60,7 +64,7 @@ func (s *Service) AwaitExec(ctx context.Context, id runtime.ID, progress func(Pr
 type execQueue struct {
 	host       *runtime.Host
 	mu         sync.Mutex
-	unfinished *runtime.Shelf // the keys are managers
+	unfinished *runtime.Shelf // manager -> its place in the order
 	keys       *runtime.Shelf // at a site: the keys applied
 }
 
@@ -71,68 +75,88 @@ func (q *execQueue) open(h *runtime.Host) {
 	}
 }
 
+// join launches a command, and tells it of the earlier ones, the latest first.
 func (q *execQueue) join(ctx context.Context, launch func(earlier []string) (runtime.ID, error)) (runtime.ID, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	var earlier []string
-	for id := range q.unfinished.Scan("") {
-		earlier = append(earlier, id)
+	places, last := map[string]uint64{}, uint64(0)
+	for id, data := range q.unfinished.Scan("") {
+		places[id], _ = binary.Uvarint(data)
+		last = max(last, places[id])
 	}
-	id, err := launch(earlier)
+	id, err := launch(slices.SortedFunc(maps.Keys(places), func(a, b string) int { return cmp.Compare(places[b], places[a]) }))
 	if err != nil {
 		return "", err
 	}
-	q.unfinished.Put(string(id), []byte{1})
+	q.unfinished.Put(string(id), binary.AppendUvarint(nil, last+1))
 	q.await(id)
 	return id, q.unfinished.Sync(ctx)
 }
 
 func (q *execQueue) await(id runtime.ID) {
 	q.host.Go(func(ctx context.Context) {
-		_, _ = q.host.Wait(ctx, id) // how it ended is in its log
-		if ctx.Err() == nil {
+		if _, err := q.host.Wait(ctx, id); hasEnded(err) {
 			q.unfinished.Delete(string(id))
 		}
 	})
 }
 
-// execHeld is exec.held(managers): the set of sites that those commands have
-// yet to reach, or nil if that cannot be told just now.
+// execHeld is exec.held(earlier, unsent): for each site of unsent that an earlier
+// command has yet to reach, the latest such command.
 func (s *Service) execHeld(step *runtime.Step, c *vm.Call) error {
-	earlier, err := c.Table(1)
-	if err != nil {
+	earlier, earlierErr := c.Table(1)
+	unsent, unsentErr := c.Table(2)
+	if err := errors.Join(earlierErr, unsentErr); err != nil {
 		return err
 	}
-	held := vm.NewTable(0, 0)
-	answer := held.Value()
-	err = step.Block(func(ctx context.Context) error {
-		limited, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
+	held, unknown := vm.NewTable(0, 0), map[string]bool{}
+	for site := range unsent.All() {
+		unknown[site.String()] = true
+	}
+	if err := step.Block(func(ctx context.Context) error {
 		for _, id := range earlier.All() {
-			manager := runtime.ID(id.String())
-			if _, err := s.host.Node().Member(manager.Home()); err != nil {
-				continue // it was revoked, and the command with it
-			}
-			trace, err := s.Trace(limited, manager)
-			if errors.Is(err, runtime.ErrUnknownAgent) || !trace.End.IsZero() {
-				continue
-			}
-			if err != nil || len(trace.Tasks) == 0 {
-				answer = vm.Nil
+			if len(unknown) == 0 {
 				break
 			}
-			for _, task := range trace.Tasks {
-				if task.State == Pending {
-					held.SetField(task.Site, vm.Bool(true))
+			for site, state := range s.statesOf(ctx, runtime.ID(id.String()), unknown) {
+				if state == Pending {
+					held.SetField(site, id)
+				}
+				// A command that is done at a site waited there for all those before it.
+				if state != Failed {
+					delete(unknown, site)
 				}
 			}
 		}
 		return ctx.Err()
-	})
-	if err != nil {
+	}); err != nil {
 		return err
 	}
-	return c.Return(answer)
+	return c.Return(held.Value())
+}
+
+// statesOf says how far a command has got at those of the sites that it is for.
+// While that cannot be told, it is pending at them all.
+func (s *Service) statesOf(ctx context.Context, manager runtime.ID, sites map[string]bool) map[string]State {
+	if _, err := s.host.Node().Member(manager.Home()); err != nil {
+		return nil // it was revoked, and the command with it
+	}
+	const patience = 5 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	trace, err := s.Trace(ctx, manager)
+	states := map[string]State{}
+	if !errors.Is(err, runtime.ErrUnknownAgent) && trace.End.IsZero() && (err != nil || len(trace.Tasks) == 0) {
+		for site := range sites {
+			states[site] = Pending
+		}
+	}
+	for _, task := range trace.Tasks {
+		if sites[task.Site] && states[task.Site] == "" {
+			states[task.Site] = task.State
+		}
+	}
+	return states
 }
 
 // keyUse is a site's note of who applied a key. It only improves the report:

@@ -50,28 +50,45 @@ return function(sites, statements, key, earlier)
   log { kind = "exec", sojourn = 1 } -- the format of this log
   log { kind = "round", round = 1, sites = places }
 
+  local behind, ahead = {}, {} -- the commands that wait for this one, and those that it waits for
   local function finish(id, event)
     event.task, event.agent, event.host = sent[id], id, sites[sent[id]]
     sent[id], open = nil, open - 1
     log(event)
+    for follower in pairs(behind) do
+      pcall(agent.send, follower, { kind = "passed", host = event.host })
+    end
   end
 
-  local waited = 0
-  while open > 0 do
-    -- A site is sent this command only once it has had the earlier ones.
-    local held = next(unsent) and exec.held(earlier)
-    for site, number in pairs(held and unsent or {}) do
-      if not held[site] then
+  -- A site is sent this command only once it has had the earlier ones. Their mail
+  -- says when to look again; one that is killed sends none, so time does too.
+  local function dispatch()
+    local held = exec.held(earlier, unsent)
+    for site, number in pairs(unsent) do
+      local other = held[site]
+      if not other then
         sent[agent.spawn(child, site, statements, key)], unsent[site] = number, nil
+      elseif not ahead[other] then
+        ahead[other] = pcall(agent.send, other, { kind = "behind" })
       end
     end
+  end
 
-    local pause = math.min(math.max(next(unsent) and 0.02 or 1, waited / 10), SLOWEST)
+  dispatch()
+  local waited = 0
+  while open > 0 do
+    local pause = math.min(math.max(next(unsent) and 0.02 or 1, waited), SLOWEST)
     local message, sender = agent.receive(pause)
-    if sent[sender] and (message.kind == "done" or message.kind == "failed") then
+    local kind = type(message) == "table" and message.kind
+    if sent[sender] and (kind == "done" or kind == "failed") then
       finish(sender, message)
+    elseif kind == "behind" then
+      behind[sender] = true
+    elseif kind == "passed" and unsent[message.host] then
+      dispatch()
     elseif not sender then
       waited = waited + pause
+      dispatch()
       for id in pairs(sent) do
         local ok, failure = agent.join(id, 0)
         if ok == false then finish(id, { kind = "failed", reason = tostring(failure) }) end

@@ -38,11 +38,7 @@ func (s *Service) fleetQuery(step *runtime.Step, c *vm.Call) error {
 	if !request.Partial {
 		return c.Return(sink.list.Value())
 	}
-	var missing []string
-	for _, absence := range outcome.Missing {
-		missing = append(missing, absence.Site)
-	}
-	return c.Return(sink.list.Value(), luaList(missing))
+	return c.Return(sink.list.Value(), luaList(outcome.Missing.sites()))
 }
 
 func luaRequest(c *vm.Call) (r Request, err error) {
@@ -62,9 +58,8 @@ func luaRequest(c *vm.Call) (r Request, err error) {
 
 // readTable sets the options, and gives the table's list part, in which nil is NULL.
 func (r *Request) readTable(table *vm.Table) (args []vm.Value, err error) {
-	const mostParams = 32766 // SQLite's limit
 	for key, value := range table.All() {
-		if position, ok := key.AsNumber(); ok && position >= 1 && position <= mostParams+1 && position == float64(int(position)) {
+		if position, ok := key.AsNumber(); ok && position >= 1 && position <= sitedb.MaxParams+1 && position == float64(int(position)) {
 			args = append(args, make([]vm.Value, max(int(position)-len(args), 0))...)
 			args[int(position)-1] = value
 			continue

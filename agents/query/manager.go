@@ -9,6 +9,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sojourn-agents/sojourn/agents/internal/batch"
@@ -127,36 +128,28 @@ func (o order) assign(task plan.Task, tasksInRound int) assignment {
 	return a
 }
 
-// ranking orders a task's copies: by round trip, then load. Once a copy has
-// proved stale the others may well be too, so the primary comes first.
+// ranking orders a task's copies by how long each may be expected to take. This
+// host's own comes first; but once a copy has proved stale the others may well be
+// too, so the primary does.
 func (s *Service) ranking(o order, results []result) func(hosts []string) []string {
-	type distance struct {
-		rtt  time.Duration
-		load float64
-	}
-	var distances map[string]distance
-	return func(hosts []string) []string {
-		if len(hosts) < 2 {
-			return hosts
+	const smallTask = 5 * time.Millisecond
+	delays := sync.OnceValue(func() map[string]float64 {
+		delays := map[string]float64{}
+		for _, peer := range s.host.Node().Peers() {
+			delays[peer.Name] = (cmp.Or(peer.RTT, time.Hour) + smallTask).Seconds() * (1 + peer.Load)
 		}
-		if distances == nil {
-			distances = map[string]distance{}
-			for _, peer := range s.host.Node().Peers() {
-				// Differences under a millisecond are noise, and leave the choice to the load.
-				distances[peer.Name] = distance{cmp.Or(peer.RTT, time.Hour).Round(time.Millisecond), peer.Load}
-			}
-			distances[s.host.Name()] = distance{rtt: -1}
-			for _, r := range results {
-				for _, name := range r.Finding.Stale {
-					if table := o.table(name); table != nil {
-						distances[table.Primary] = distance{rtt: -2}
-					}
+		delays[s.host.Name()] = -1
+		for _, r := range results {
+			for _, name := range r.Finding.Stale {
+				if table := o.table(name); table != nil {
+					delays[table.Primary] = -2
 				}
 			}
 		}
-		return slices.SortedStableFunc(slices.Values(hosts), func(a, b string) int {
-			return cmp.Or(cmp.Compare(distances[a].rtt, distances[b].rtt), cmp.Compare(distances[a].load, distances[b].load))
-		})
+		return delays
+	})
+	return func(hosts []string) []string {
+		return slices.SortedStableFunc(slices.Values(hosts), func(a, b string) int { return cmp.Compare(delays()[a], delays()[b]) })
 	}
 }
 

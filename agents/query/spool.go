@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sojourn-agents/sojourn/runtime"
+	"github.com/sojourn-agents/sojourn/transport"
 )
 
 // The spool is DIR/spool. It has a folder for each query managed here whose
@@ -107,7 +108,7 @@ func (s *spool) watch(manager runtime.ID, restarted bool) {
 	s.queries[manager] = f
 	s.host.Go(func(ctx context.Context) {
 		values, err := s.host.Wait(ctx, manager)
-		if ctx.Err() != nil {
+		if !hasEnded(err) {
 			return
 		}
 		s.mu.Lock()
@@ -127,6 +128,12 @@ func (s *spool) watch(manager runtime.ID, restarted bool) {
 			s.release(manager)
 		}
 	})
+}
+
+// hasEnded tells the end of an agent from the end of the wait for it, as when this host stops.
+func hasEnded(waited error) bool {
+	return waited == nil || errors.As(waited, new(*runtime.AgentError)) ||
+		errors.Is(waited, runtime.ErrUnknownAgent) || errors.Is(waited, transport.ErrRevoked)
 }
 
 func (s *spool) awaitOblivion(ctx context.Context, manager runtime.ID, stop <-chan struct{}) {

@@ -123,6 +123,13 @@ func (all Absences) add(more Absences) Absences {
 	return all
 }
 
+func (all Absences) sites() (names []string) {
+	for _, absence := range all {
+		names = append(names, absence.Site)
+	}
+	return names
+}
+
 // String names every site, together with the others that have its reason, and gives the first few reasons.
 func (all Absences) String() string {
 	const explained = 5

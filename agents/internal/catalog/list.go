@@ -17,21 +17,27 @@ type Listing struct {
 	Problems   []string // each names the hosts concerned
 }
 
-// List asks every host for its tables, and compares them with the declarations
-// and with each other.
-func (c *Catalog) List(ctx context.Context) ([]Listing, error) {
-	all := c.survey(ctx, c.everyone(), describeRequest{})
+// List asks every host for the tables, by default all, and compares them with
+// the declarations and with each other.
+func (c *Catalog) List(ctx context.Context, only ...string) ([]Listing, error) {
+	all := c.survey(ctx, c.everyone(), describeRequest{Tables: only})
 	names := map[string]bool{}
+	for _, name := range only {
+		names[sitedb.FoldName(name)] = true
+	}
 	var copied, copyHolders []string
 	for _, d := range c.declarations() {
-		names[sitedb.FoldName(d.Name)] = true
-		if d.Kind == Copied {
-			copied = append(copied, d.Name)
+		if name := sitedb.FoldName(d.Name); only == nil || names[name] {
+			if names[name] = true; d.Kind == Copied {
+				copied = append(copied, d.Name)
+			}
 		}
 	}
 	for _, s := range all {
-		for _, table := range s.Tables {
-			names[sitedb.FoldName(table.Name)] = true
+		if only == nil {
+			for _, table := range s.Tables {
+				names[sitedb.FoldName(table.Name)] = true
+			}
 		}
 		if s.trouble == nil && len(copied) > 0 {
 			copyHolders = append(copyHolders, s.name)
@@ -44,6 +50,9 @@ func (c *Catalog) List(ctx context.Context) ([]Listing, error) {
 		held := all.holding(name)
 		table, declared := c.Declared(name)
 		listing := Listing{Table: table}
+		if !declared && len(held) == 0 {
+			return nil, c.unknown(name, all)
+		}
 		if !declared {
 			listing = Listing{Table: held.table(), Undeclared: len(held) > 1}
 			if !listing.Undeclared {
