@@ -271,6 +271,12 @@ func TestLargeChangesTravelInFiles(t *testing.T) {
 	f.create("notes", sql)
 	f.exec("hq", "UPDATE products SET price = 9")
 	f.agrees("notes", sql)
+
+	// So many groups come sorted.
+	f.exec("hq", "CREATE TABLE many(i); "+series(9)+"INSERT INTO many SELECT i FROM n")
+	const grouped = "SELECT o.id * 10 + m.i AS g, count(*) AS n FROM orders o, many m GROUP BY 1"
+	f.create("grouped", grouped)
+	f.agrees("grouped", grouped)
 	fleettest.Eventually(t, "the files are gone", func() bool { return !strings.Contains(f.traces("hq")+f.traces("shop-1"), "parcels") })
 }
 

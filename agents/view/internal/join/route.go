@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -41,6 +42,15 @@ func (j Join) TickParam(alias int) int { return len(j.Aliases) + alias + 1 }
 
 // SinceParam is the parameter for the moment at which the change begins.
 func (j Join) SinceParam() int { return 2*len(j.Aliases) + 1 }
+
+// OrderByKeys is the clause that sorts the rows of a final leg.
+func (j Join) OrderByKeys() string {
+	columns := make([]string, len(j.Keys))
+	for i := range columns {
+		columns[i] = strconv.Itoa(2 + i)
+	}
+	return " ORDER BY " + strings.Join(columns, ", ")
+}
 
 // A Course picks one of a join's routes.
 type Course struct {

@@ -18,8 +18,8 @@ type Inserter struct {
 	held      []sitedb.Value
 }
 
-// Inserter prepares for rows of that width. The head is a statement up to its VALUES. SQLite copies
-// each old page that such a statement touches, so it suits rows that lie close together.
+// Inserter prepares for rows of that width. The head is a statement up to its VALUES. Unless it is told
+// to FAIL rather than ABORT on a conflict, SQLite copies each old page that the statement touches.
 func (c *Conn) Inserter(head string, width int) *Inserter {
 	in := c.inserters[head]
 	if in == nil {

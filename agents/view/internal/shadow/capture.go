@@ -198,7 +198,7 @@ func (c *comparison) digest(row []sitedb.Value) int64 {
 // Under each key, the rows that only the site has are born, and those that only the copy has die.
 func (c *comparison) compare(changes *capture.Changes, all bool) (err error) {
 	c.full = c.full || all
-	c.insert = c.writer.Inserter("INSERT INTO "+c.name, 5+len(c.spec.Columns))
+	c.insert = c.writer.Inserter("INSERT OR FAIL INTO "+c.name, 5+len(c.spec.Columns))
 	live := liveRows{before: c.next.Tick, ranges: [][2]sitedb.Value{{sitedb.Int(math.MinInt64), lastKey}}}
 	if !all {
 		live.ranges = capture.Runs(changes.Keys)

@@ -209,32 +209,47 @@ func (r *reader) run(j join.Join, leg *join.Leg, args []sitedb.Value, inputs []b
 	}
 	r.legs[leg] = true
 
-	var add func(*sqlite3.Stmt) error
-	var finish func() error
 	if leg.Final {
-		delta := share.NewWriter(out, len(j.Keys), j.Measures)
-		add, finish = delta.Add, delta.Close
+		rows, err = r.writeDelta(j, leg, args, out)
 	} else {
-		carried, row := batch.NewWriter(out, leg.Width), make([]sitedb.Value, leg.Width)
-		add = func(s *sqlite3.Stmt) error {
-			for i := range row {
-				row[i] = sitedb.ColumnValue(s, i)
-			}
-			return carried.Write(row)
-		}
-		finish = carried.Close
+		rows, err = r.writeCarried(leg, args, out)
 	}
-	err = r.Each(func(s *sqlite3.Stmt) error {
-		rows++
-		return add(s)
-	}, leg.SQL, args...)
 	if errors.Is(err, sqlite3.ERROR) || errors.Is(err, sqlite3.TOOBIG) {
 		return 0, SQLError{sitedb.Explain(err)}
 	}
 	for _, input := range leg.Inputs {
 		err = cmp.Or(err, r.Run("DELETE FROM "+input.Name))
 	}
-	return rows, cmp.Or(err, finish())
+	return rows, err
+}
+
+func (r *reader) writeCarried(leg *join.Leg, args []sitedb.Value, out io.Writer) (rows int64, err error) {
+	carried, row := batch.NewWriter(out, leg.Width), make([]sitedb.Value, leg.Width)
+	err = r.Each(func(s *sqlite3.Stmt) error {
+		for i := range row {
+			row[i] = sitedb.ColumnValue(s, i)
+		}
+		rows++
+		return carried.Write(row)
+	}, leg.SQL, args...)
+	return rows, cmp.Or(err, carried.Close())
+}
+
+var errCrowded = errors.New("the delta has many keys")
+
+func (r *reader) writeDelta(j join.Join, leg *join.Leg, args []sitedb.Value, out io.Writer) (rows int64, err error) {
+	delta := share.NewWriter(out, len(j.Keys), j.Measures)
+	err = r.Each(func(s *sqlite3.Stmt) error {
+		if rows++; len(j.Keys) > 0 && delta.Crowded() {
+			return errCrowded
+		}
+		return delta.Add(s)
+	}, leg.SQL, args...)
+	if errors.Is(err, errCrowded) {
+		delta.Reset()
+		err = r.Each(delta.Add, leg.SQL+j.OrderByKeys(), args...)
+	}
+	return rows, cmp.Or(err, delta.Close())
 }
 
 func (r *reader) load(input join.Input, from batch.Source) error {
@@ -245,7 +260,7 @@ func (r *reader) load(input join.Input, from batch.Source) error {
 	if rows.Columns() != input.Width {
 		return fmt.Errorf("this leg takes rows of %d values, not %d", input.Width, rows.Columns())
 	}
-	insert := r.Inserter("INSERT INTO "+input.Name, input.Width)
+	insert := r.Inserter("INSERT OR FAIL INTO "+input.Name, input.Width)
 	for rows.Next() {
 		if err := insert.Add(rows.Row()...); err != nil {
 			return err

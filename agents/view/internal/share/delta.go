@@ -35,6 +35,7 @@ type Writer struct {
 	groups      map[string]*group
 	order       []*group
 	held, bytes int
+	spilled     bool
 	buffer      []byte
 	scratch     big.Int
 }
@@ -116,6 +117,18 @@ func (w *Writer) count(g *group, m member, weight int64) {
 	}
 }
 
+// Crowded reports whether there are so many keys that the Writer will not hold them all, though it has
+// written none yet. The warehouse takes in such a delta far faster if it is made again, in order.
+func (w *Writer) Crowded() bool {
+	return !w.spilled && (len(w.order) >= maxHeld/2 || w.bytes >= maxHeldBytes/2)
+}
+
+// Reset forgets the rows that the Writer holds.
+func (w *Writer) Reset() {
+	clear(w.groups)
+	w.order, w.held, w.bytes = w.order[:0], 0, 0
+}
+
 func (w *Writer) spill() error {
 	if w.held < maxHeld && w.bytes < maxHeldBytes {
 		return nil
@@ -136,8 +149,8 @@ func (w *Writer) flush() (err error) {
 			}
 		}
 	}
-	clear(w.groups)
-	w.order, w.held, w.bytes = w.order[:0], 0, 0
+	w.Reset()
+	w.spilled = true
 	return err // A batch writer's error sticks, so the last will do.
 }
 

@@ -1,207 +1,235 @@
 package share
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/ncruces/go-sqlite3"
 
-	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
-	"github.com/sojourn-agents/sojourn/agents/view/internal/ticket"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 )
 
-// A Shape says how the union of one join's shares becomes rows of the view.
-//
-// A group's inputs are the join's keys followed by the aggregates. Keys are exact, so the rows of
-// one group can have several (1 and 1.0; 'a' and 'A' under NOCASE); one that is present stands for all.
-type Shape struct {
-	Join       ticket.JoinID
-	Keys       int
-	Measures   []join.Measure
-	Collations []string // of each measure
-
-	Grouped    bool
-	GroupBy    []string // the collations of the first keys, which define the groups
-	Aggregates []Aggregate
-	Outputs    []int // which inputs make the row, unless there is a Finish
-
-	// Finish is SQL that makes the row from the inputs, as parameters, and has none if HAVING fails.
-	// Load goes first. It puts the keys in the table that Scratch makes, to give them their affinity.
-	Finish, Load, Scratch string
-
-	Distinct []string // the collations of the outputs, if equal rows are to appear once
+// A touch is a reason to work out a class's row again.
+type touch struct {
+	class      string
+	key, tally []byte // a change to the rows of one key, if tally is not nil
+	sign       int64
+	measure    int // otherwise it has sign more distinct values
 }
 
-// An Aggregate is a call of count, sum, total, avg, min or max, or "distinct" for count(DISTINCT).
-type Aggregate struct {
-	Function string
-	Measure  int // −1 for count(*)
+// A record is what is kept of a class, over all branches.
+type record struct {
+	class   string
+	total   []byte // a tally
+	key     []byte // one that is present, which stands for all. Most classes have no other.
+	keyRows int64
+	row     []byte // as last given; empty if none was
 }
 
-// A stage sums tallies by class and turns each class into a row. DISTINCT is a stage of its own.
-type stage struct {
-	Shape
-	share int64
-	whole bool // there is no GROUP BY, so the one class has a row even when it is empty
-	dirty map[string]bool
-	next  *stage
+func (r *record) appendTo(b []byte) []byte {
+	b = binary.AppendVarint(b, r.keyRows)
+	for _, field := range [...][]byte{r.total, r.key, r.row} {
+		b = append(binary.AppendUvarint(b, uint64(len(field))), field...)
+	}
+	return b
 }
 
-func (shape Shape) stages(share int64) *stage {
-	var distinct *stage
-	if shape.Distinct != nil {
-		distinct = &stage{Shape: Shape{Keys: len(shape.Distinct), GroupBy: shape.Distinct}, share: share - 1, dirty: map[string]bool{}}
-		for i := range shape.Distinct {
-			distinct.Outputs = append(distinct.Outputs, i)
+// read fills r in from data, which it keeps.
+func (r *record) read(data []byte) error {
+	var n int
+	if r.keyRows, n = binary.Varint(data); n <= 0 {
+		return sqlite3.CORRUPT
+	}
+	data = data[n:]
+	for _, field := range [...]*[]byte{&r.total, &r.key, &r.row} {
+		size, n := binary.Uvarint(data)
+		if n <= 0 || size > uint64(len(data)-n) {
+			return sqlite3.CORRUPT
 		}
+		end := n + int(size)
+		*field, data = data[n:end:end], data[end:]
 	}
-	if !shape.Grouped {
-		return distinct
-	}
-	return &stage{Shape: shape, share: share, whole: len(shape.GroupBy) == 0, dirty: map[string]bool{}, next: distinct}
-}
-
-// touch returns the class of a key, and marks it for finishing.
-func (s *State) touch(g *stage, key []byte) (class []byte, err error) {
-	if s.row, err = lite.ReadRow(s.row[:0], key); err != nil || len(s.row) != g.Keys {
-		return nil, errMalformed
-	}
-	for i, collation := range g.GroupBy {
-		class = AppendRank(class, s.row[i], collation)
-	}
-	g.dirty[string(class)] = true
-	return class, nil
-}
-
-// passTally takes a change to a share on to the view.
-func (s *State) passTally(p *part, key, encoded []byte, sign int64) (err error) {
-	if p.groups != nil {
-		return s.sumTally(p.groups, key, encoded, sign)
-	}
-	if s.row, err = lite.ReadRow(s.row[:0], key); err != nil || len(s.row) != p.Keys {
-		return errMalformed
-	}
-	count, _ := binary.Varint(encoded)
-	s.changes.add(key, sign*count)
 	return nil
 }
 
-func (s *State) sumTally(g *stage, key, encoded []byte, sign int64) error {
-	class, err := s.touch(g, key)
-	if err != nil {
-		return err
+// classOf returns the class of a key, and leaves the key's values in s.row.
+func (s *State) classOf(g *stage, key []byte) (_ string, err error) {
+	if s.row, err = lite.ReadRow(s.row[:0], key); err != nil || len(s.row) != g.Keys {
+		return "", errMalformed
 	}
-	return s.addTally(place{g.share, string(class), string(key)}, encoded, sign, g.Measures)
+	s.buffer = append(s.buffer[:0], g.prefix...)
+	for i, collation := range g.GroupBy {
+		s.buffer = AppendRank(s.buffer, s.row[i], collation)
+	}
+	return string(s.buffer), nil
 }
 
-// distinctPlace is where the number of ranks that a class has for a measure is kept.
-func distinctPlace(share, class sitedb.Value, measure int) []sitedb.Value {
-	return []sitedb.Value{share, class, sitedb.Int(int64(-1 - measure)), blob(nil), blob(nil), blob(nil)}
+// countRank notes that a rank entry was made or has gone.
+func (s *State) countRank(a *addition, made bool) {
+	split := len(a.place) - a.tail
+	t := &touch{class: a.place[1:split], measure: numberIn(a.place[split:]), sign: -1}
+	if made {
+		t.sign = 1
+	}
+	s.touches = append(s.touches, t)
 }
 
-func (s *State) passMember(g *stage, key []byte, measure int, value sitedb.Value, count int64) error {
-	class, err := s.touch(g, key)
-	if err != nil {
-		return err
-	}
-	place := []sitedb.Value{
-		sitedb.Int(g.share), blob(class), sitedb.Int(int64(measure)),
-		blob(AppendRank(nil, value, g.Collations[measure])), blob(value.Append(nil)), blob(key),
-	}
-	made, err := s.addMember(count, place...)
-	if err != nil || made == 0 || !slices.Contains(g.Aggregates, Aggregate{"distinct", measure}) {
-		return err
-	}
-	other, err := s.conn.Value("SELECT 1 FROM members WHERE share = ? AND class = ? AND measure = ? AND rank = ? AND (value <> ? OR key <> ?) LIMIT 1", place...)
-	if err == nil && other.IsNull() {
-		_, err = s.addMember(made, distinctPlace(place[0], place[1], measure)...)
+// settle writes all that has gathered, and works out the rows of the classes that it touched. A delta
+// may be settled part of the way through, when some counts are negative. The rows then make no sense,
+// but the rest of the delta touches their classes again.
+func (s *State) settle() error {
+	s.gathered = 0
+	err := s.merge()
+	for err == nil && len(s.touches) > 0 { // DISTINCT takes a second round.
+		var records []record
+		if records, err = s.total(); err == nil {
+			err = cmp.Or(s.merge(), s.finish(records))
+		}
 	}
 	return err
 }
 
-// finish works out the rows of the classes that changed, and passes on those that differ.
-func (s *State) finish(g *stage) error {
-	if err := s.save(); err != nil {
+// total returns the records of the touched classes, with the touches added.
+func (s *State) total() (records []record, err error) {
+	stored, err := s.reader()
+	if err != nil {
+		return nil, err
+	}
+	err = runs(s.touches, func(t *touch) string { return t.class }, func(run []*touch) error {
+		r, sum := record{class: run[0].class}, &s.tally
+		g := s.stages[numberIn(r.class)]
+		sum.reset(len(g.Measures))
+		data, err := stored.find(classEntry + r.class)
+		if data != nil {
+			err = cmp.Or(r.read(append([]byte(nil), data...)), sum.add(r.total, 1, g.totals, &s.scratch))
+		}
+		vacant := r.keyRows == 0
+		for _, t := range run {
+			if t.tally == nil {
+				if t.sign != 0 {
+					sum.sums[t.measure].count += t.sign
+				}
+				continue
+			}
+			before := sum.rows
+			if err = cmp.Or(err, sum.add(t.tally, t.sign, g.Measures, &s.scratch)); vacant {
+				r.key, vacant = t.key, false
+			}
+			if rows := sum.rows - before; string(t.key) == string(r.key) {
+				r.keyRows += rows
+			} else if rows != 0 {
+				s.additions = append(s.additions, counting(rows, keyEntry+r.class, string(t.key)))
+			}
+		}
+		if r.total = nil; !sum.zero() {
+			r.total = sum.appendTo(nil, g.totals)
+		}
+		records = append(records, r)
+		return err
+	})
+	s.touches = nil
+	return records, cmp.Or(err, stored.stmt.Reset())
+}
+
+// finish gives each record its row, passes on those that differ, and stores it.
+func (s *State) finish(records []record) error {
+	out := s.writer()
+	for i := range records {
+		r := &records[i]
+		g, old := s.stages[numberIn(r.class)], r.row
+		if err := cmp.Or(s.chooseKey(r), s.giveRow(g, r)); err != nil {
+			return err
+		}
+		var err error
+		if string(old) != string(r.row) {
+			err = cmp.Or(s.output(g, old, -1), s.output(g, r.row, 1))
+		}
+		if r.total == nil && r.keyRows == 0 && r.row == nil {
+			err = cmp.Or(err, s.remove(classEntry+r.class))
+		} else {
+			if r.total == nil {
+				s.tally.reset(len(g.totals))
+				r.total = s.tally.appendTo(nil, g.totals)
+			}
+			s.buffer = r.appendTo(s.buffer[:0])
+			err = cmp.Or(err, out.Add(sitedb.Text(classEntry+r.class), sitedb.Blob(s.buffer)))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return out.Flush()
+}
+
+// chooseKey replaces a record's key, if no row has it any more, with one of the class's others.
+func (s *State) chooseKey(r *record) error {
+	if r.keyRows != 0 {
+		return nil
+	}
+	err := s.scanTallies(first, keyEntry+r.class, func(key, tally []byte) error {
+		r.key = key
+		r.keyRows, _ = binary.Varint(tally)
+		return nil
+	})
+	if err != nil || r.keyRows == 0 {
 		return err
 	}
-	outputs := s.conn.Inserter("INSERT OR REPLACE INTO outputs", 3)
-	for _, class := range slices.Sorted(maps.Keys(g.dirty)) {
-		place := [...]sitedb.Value{sitedb.Int(g.share), blob([]byte(class)), {}}
-		row, err := s.evaluate(g, place[0], place[1])
-		if errors.Is(err, errOverflow) || errors.Is(err, sqlite3.ERROR) || errors.Is(err, sqlite3.TOOBIG) {
-			s.failing = true
-			err = s.conn.Run("REPLACE INTO failures VALUES (?, ?, ?)", place[0], place[1], sitedb.Text(sitedb.Explain(err).Error()))
-		} else if err == nil && s.failing {
-			err = s.conn.Run("DELETE FROM failures WHERE share = ? AND class = ?", place[:]...)
-		}
-		if err != nil {
-			return err
-		}
-		old, err := s.conn.Value("SELECT row FROM outputs WHERE share = ? AND class = ?", place[:]...)
-		if err != nil {
-			return err
-		}
-		if place[2] = blob(row); bytes.Equal(old.Blob(), row) {
-			continue
-		}
-		if !old.IsNull() {
-			err = s.output(g, old.Blob(), -1)
-		}
-		if row == nil {
-			err = cmp.Or(err, s.conn.Run("DELETE FROM outputs WHERE share = ? AND class = ?", place[:]...))
-		} else {
-			err = cmp.Or(err, s.output(g, row, 1), outputs.Add(place[:]...))
-		}
-		if err != nil {
-			return err
-		}
+	return s.remove(keyEntry + r.class + string(r.key))
+}
+
+// giveRow sets a record's row. An error in the view's SQL leaves it none, and is kept for Problem.
+func (s *State) giveRow(g *stage, r *record) (err error) {
+	r.row, err = s.evaluate(g, r)
+	switch {
+	case errors.Is(err, errOverflow) || errors.Is(err, sqlite3.ERROR) || errors.Is(err, sqlite3.TOOBIG):
+		s.failing, r.row = true, nil
+		return s.conn.Run("INSERT INTO entries VALUES (?, ?)", sitedb.Text(failureEntry+r.class), sitedb.Text(sitedb.Explain(err).Error()))
+	case err == nil && s.failing:
+		return s.remove(failureEntry + r.class)
 	}
-	return outputs.Flush()
+	return err
 }
 
 func (s *State) output(g *stage, row []byte, count int64) error {
-	if g.next != nil {
-		return s.sumTally(g.next, row, binary.AppendVarint(nil, count), 1)
+	switch {
+	case len(row) == 0:
+	case g.next == nil:
+		s.changes.add(row, count)
+	default:
+		class, err := s.classOf(g.next, row)
+		s.touches = append(s.touches, &touch{class: class, key: row, tally: binary.AppendVarint(nil, count), sign: 1})
+		return err
 	}
-	s.changes.add(row, count)
 	return nil
 }
 
 // evaluate returns a class's encoded row, or nil if it has none.
-func (s *State) evaluate(g *stage, share, class sitedb.Value) ([]byte, error) {
-	t := &s.tally
-	t.reset(len(g.Measures))
-	var key []byte
-	err := s.conn.Each(func(row *sqlite3.Stmt) error {
-		before := t.rows
-		if err := t.add(row.ColumnRawBlob(1), 1, g.Measures, &s.scratch); err != nil || t.rows <= before {
-			return ErrInconsistent
+func (s *State) evaluate(g *stage, r *record) ([]byte, error) {
+	if s.tally.reset(len(g.totals)); r.total != nil {
+		if err := s.tally.add(r.total, 1, g.totals, &s.scratch); err != nil {
+			return nil, err
 		}
-		if before == 0 {
-			key = row.ColumnBlob(0, nil)
+	}
+	key := r.key
+	if s.tally.rows <= 0 {
+		if key = nil; !g.whole() {
+			return nil, nil
 		}
-		return nil
-	}, "SELECT key, tally FROM tallies WHERE share = ? AND class = ?", share, class)
-	if err != nil || t.rows == 0 && !g.whole {
-		return nil, err
 	}
 
 	inputs := make([]sitedb.Value, g.Keys, g.Keys+len(g.Aggregates))
 	for _, a := range g.Aggregates {
-		v, err := s.aggregate(a, share, class, &key)
+		v, err := s.aggregate(a, r.class, &key)
 		if err != nil {
 			return nil, err
 		}
 		inputs = append(inputs, v)
 	}
-	if _, err := lite.ReadRow(inputs[:0], key); err != nil {
+	_, err := lite.ReadRow(inputs[:0], key)
+	if err != nil {
 		return nil, err
 	}
 	var row []byte
@@ -227,14 +255,13 @@ func (s *State) evaluate(g *stage, share, class sitedb.Value) ([]byte, error) {
 
 // aggregate computes one aggregate from the tally in hand. As in SQLite, the other columns of a
 // group with min or max come from the row that has the extreme, so those also set key.
-func (s *State) aggregate(a Aggregate, share, class sitedb.Value, key *[]byte) (v sitedb.Value, err error) {
+func (s *State) aggregate(a Aggregate, class string, key *[]byte) (v sitedb.Value, err error) {
 	if a.Measure < 0 {
 		return sitedb.Int(s.tally.rows), nil
 	}
-	const extreme = "SELECT value, key FROM members WHERE share = ? AND class = ? AND measure = ? ORDER BY rank"
-	sum, order := &s.tally.sums[a.Measure], extreme+" LIMIT 1"
+	sum, extreme := &s.tally.sums[a.Measure], first
 	switch a.Function {
-	case "count":
+	case "count", "distinct":
 		return sitedb.Int(sum.count), nil
 	case "sum":
 		return sum.value()
@@ -245,18 +272,15 @@ func (s *State) aggregate(a Aggregate, share, class sitedb.Value, key *[]byte) (
 			v = sitedb.Float(sum.real() / float64(sum.count))
 		}
 		return v, nil
-	case "distinct":
-		v, err = s.conn.Value("SELECT count FROM members"+atMember, distinctPlace(share, class, a.Measure)...)
-		return sitedb.Int(v.Int()), err
 	case "max":
-		order = extreme + " DESC LIMIT 1"
+		extreme = last
 		fallthrough
 	case "min":
-		err = s.conn.Each(func(row *sqlite3.Stmt) (err error) {
-			v, _, err = sitedb.ReadValue(row.ColumnRawBlob(0))
-			*key = row.ColumnBlob(1, nil)
+		err = s.scanTallies(extreme, memberEntry+class+number(a.Measure), func(tail, _ []byte) error {
+			m, err := readMember(tail)
+			v, *key = m.value, m.key
 			return err
-		}, order, share, class, sitedb.Int(int64(a.Measure)))
+		})
 		return v, err
 	}
 	return v, fmt.Errorf("no aggregate %s", a.Function)

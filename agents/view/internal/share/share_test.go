@@ -3,10 +3,13 @@ package share
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"errors"
+	"maps"
 	"math"
 	"math/big"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/sojourn-agents/sojourn/agents/internal/batch"
@@ -86,6 +89,75 @@ func TestSumsAreExact(t *testing.T) {
 	}
 }
 
+func applyRows(t *testing.T, s *State, branch int64, replace bool, rows [][]sitedb.Value) error {
+	step := ticket.Step[[]byte]{Branch: ticket.Branch{ID: branch}, Replace: replace, Delta: batch.Encode(deltaColumns, rows)}
+	return Apply(t.Context(), s, []ticket.Step[[]byte]{step}, func(d []byte, add func(batch.Source) error) error { return add(bytes.NewReader(d)) })
+}
+
+// The simulation checks states that settle each transaction at once. This one settles in pieces, in which
+// rows go before they come.
+func TestSettlingInPiecesChangesNothing(t *testing.T) {
+	shape := Shape{
+		Keys: 2, Measures: []join.Measure{{Kind: join.Values}}, Collations: []string{""}, Grouped: true, GroupBy: []string{""},
+		Aggregates: []Aggregate{{"count", -1}, {"max", 0}, {"distinct", 0}}, Outputs: []int{2, 3, 4}, Distinct: []string{"", "", ""},
+	}
+	var states [2]*State
+	for i, budget := range []int{maxGathered, 1000} {
+		s, err := Open("", nil, []Shape{shape})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = s.Close() }()
+		states[i], s.budget = s, budget
+	}
+	r, held := rand.New(rand.NewPCG(3, 3)), map[int64][][3]int64{}
+	const rounds = 100
+	for round := range int64(rounds + 2) {
+		var delta [][]sitedb.Value
+		change := func(row [3]int64, weight int64) {
+			key := sitedb.Blob(lite.AppendRow(nil, []sitedb.Value{sitedb.Int(row[0]), sitedb.Int(row[1])}))
+			delta = append(delta, []sitedb.Value{key, {}, sitedb.Blob(binary.AppendVarint(nil, weight)), {}}, []sitedb.Value{key, sitedb.Int(0), sitedb.Int(row[2]), sitedb.Int(weight)})
+		}
+		branch, replace := 1+round%2, round >= rounds || r.IntN(10) == 0
+		if replace {
+			held[branch] = nil
+		}
+		for n := r.IntN(12); n > 0 && round < rounds; n-- {
+			row := [3]int64{r.Int64N(4), r.Int64N(3), r.Int64N(6)}
+			held[branch] = append(held[branch], row)
+			change(row, 1)
+		}
+		held[branch] = slices.DeleteFunc(held[branch], func(row [3]int64) bool {
+			gone := r.IntN(2) == 0
+			if gone {
+				change(row, -1)
+			}
+			return gone
+		})
+		r.Shuffle(len(delta), func(i, j int) { delta[i], delta[j] = delta[j], delta[i] })
+		var changes [2]map[string]int64
+		for i, s := range states {
+			s.Published(true)
+			if err := applyRows(t, s, branch, replace, delta); err != nil {
+				t.Fatal(err)
+			}
+			changes[i] = s.Changes().Rows
+		}
+		if !maps.Equal(changes[0], changes[1]) {
+			t.Fatalf("round %d changed %v at once, and %v in pieces", round, changes[0], changes[1])
+		}
+	}
+	for _, s := range states {
+		if left, err := s.conn.Value("SELECT count(*) FROM entries"); err != nil || left.Int() != 0 {
+			t.Errorf("an empty view has %v entries (%v)", left, err)
+		}
+		key := sitedb.Blob(lite.AppendRow(nil, make([]sitedb.Value, 2)))
+		if err := applyRows(t, s, 1, false, [][]sitedb.Value{{key, sitedb.Int(0), sitedb.Int(1), sitedb.Int(-1)}}); !errors.Is(err, ErrInconsistent) {
+			t.Errorf("removing a value that is not there gave %v", err)
+		}
+	}
+}
+
 // FuzzApply checks that whatever a source sends is either applied or refused whole.
 func FuzzApply(f *testing.F) {
 	key := sitedb.Text("k").Append(nil)
@@ -101,13 +173,11 @@ func FuzzApply(f *testing.F) {
 			t.Fatal(err)
 		}
 		defer func() { _ = s.Close() }()
-		delta := batch.Encode(deltaColumns, [][]sitedb.Value{
-			{blob(key), {}, blob(encoded), {}},
-			{blob(key), sitedb.Int(measure), sitedb.Int(3), sitedb.Int(count)},
+		applied := applyRows(t, s, 1, false, [][]sitedb.Value{
+			{sitedb.Blob(key), {}, sitedb.Blob(encoded), {}},
+			{sitedb.Blob(key), sitedb.Int(measure), sitedb.Int(3), sitedb.Int(count)},
 		})
-		applied := Apply(t.Context(), s, []ticket.Step[[]byte]{{Branch: ticket.Branch{ID: 1}, Delta: delta}},
-			func(d []byte, add func(batch.Source) error) error { return add(bytes.NewReader(d)) })
-		stored, err := s.conn.Value("SELECT (SELECT count(*) FROM tallies) + (SELECT count(*) FROM members)")
+		stored, err := s.conn.Value("SELECT count(*) FROM entries")
 		if err != nil || applied != nil && (!errors.Is(applied, ErrInconsistent) || stored.Int() != 0) {
 			t.Fatalf("%v left %v rows", cmp.Or(err, applied), stored)
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,8 +13,6 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 
-	"github.com/sojourn-agents/sojourn/agents/internal/batch"
-	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/ticket"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
@@ -23,17 +22,9 @@ import (
 // format is the version of the file's layout.
 const format = 1
 
-// A share is the tallies and members with one number: a branch's id, or a negative number for the
-// sum of a part's branches. Only the sums use class and rank, which are the same for the keys and
-// the values that SQL holds equal. The outputs are the rows that the classes last gave.
 const schema = `
 	CREATE TABLE IF NOT EXISTS header(stamp BLOB);
-	CREATE TABLE IF NOT EXISTS branches(id INTEGER PRIMARY KEY AUTOINCREMENT, data BLOB);
-	CREATE TABLE IF NOT EXISTS tallies(share, class, key, tally, PRIMARY KEY(share, class, key)) WITHOUT ROWID;
-	CREATE TABLE IF NOT EXISTS members(share, class, measure, rank, value, key, count,
-		PRIMARY KEY(share, class, measure, rank, value, key)) WITHOUT ROWID;
-	CREATE TABLE IF NOT EXISTS outputs(share, class, row, PRIMARY KEY(share, class)) WITHOUT ROWID;
-	CREATE TABLE IF NOT EXISTS failures(share, class, reason, PRIMARY KEY(share, class)) WITHOUT ROWID`
+	CREATE TABLE IF NOT EXISTS branches(id INTEGER PRIMARY KEY AUTOINCREMENT, data BLOB);` + createEntries
 
 // Recomputed is the number of the only share of a view that is not kept incrementally.
 const Recomputed = 0
@@ -46,13 +37,21 @@ type State struct {
 	conn    *lite.Conn
 	parts   map[ticket.JoinID]*part
 	order   []*part
-	cached  cache
+	stages  []*stage
 	changes Changes
-	failing bool // the table of failures may have rows
+	failing bool // there may be failure entries
+
+	// The transaction in progress.
+	additions []*addition
+	touches   []*touch
+	gathered  int // their size
+	budget    int // the size at which they are settled
+	debts     int // entries that have lost more than they had, which the rest must make good
 
 	tally   tally
 	scratch big.Int
 	row     []sitedb.Value
+	buffer  []byte
 }
 
 type part struct {
@@ -93,7 +92,7 @@ func Open(path string, stamp []byte, shapes []Shape) (_ *State, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &State{conn: conn, parts: map[ticket.JoinID]*part{}, failing: true, cached: newCache(), changes: Changes{Overflow: true}}
+	s := &State{conn: conn, parts: map[ticket.JoinID]*part{}, failing: true, budget: maxGathered, changes: Changes{Overflow: true}}
 	stamp = append([]byte{format}, stamp...)
 	err = s.transact(context.Background(), func() error {
 		if err := conn.Exec(schema); err != nil {
@@ -109,17 +108,17 @@ func Open(path string, stamp []byte, shapes []Shape) (_ *State, err error) {
 				return fmt.Errorf("%s was written by a newer hostd", path)
 			}
 			err = cmp.Or(
-				conn.Exec("DELETE FROM header; DELETE FROM branches; DELETE FROM tallies; DELETE FROM members; DELETE FROM outputs; DELETE FROM failures"),
+				conn.Exec("DELETE FROM header; DELETE FROM branches; DELETE FROM entries"),
 				conn.Run("INSERT INTO header VALUES (?)", sitedb.Blob(stamp)))
 		}
-		for i, shape := range shapes {
-			p := &part{Shape: shape, groups: shape.stages(int64(-1 - 2*i))}
+		for _, shape := range shapes {
+			p := &part{Shape: shape, groups: s.addStages(shape)}
 			s.parts[shape.Join], s.order = p, append(s.order, p)
 			if shape.Scratch != "" {
 				err = cmp.Or(err, conn.Exec(shape.Scratch))
 			}
-			if fresh && p.groups != nil && p.groups.whole {
-				p.groups.dirty[""] = true
+			if fresh && p.groups != nil && p.groups.whole() {
+				s.touches = append(s.touches, &touch{class: p.groups.prefix})
 			}
 		}
 		return err
@@ -137,22 +136,16 @@ func (s *State) Close() error { return s.conn.Close() }
 func (s *State) transact(ctx context.Context, fn func() error) error {
 	defer s.conn.SetInterrupt(s.conn.SetInterrupt(ctx))
 	err := s.conn.Transact(func() error {
-		err := fn()
-		for _, p := range s.order {
-			for g := p.groups; g != nil; g = g.next {
-				if err == nil {
-					err = s.finish(g)
-				}
-				clear(g.dirty)
-			}
-		}
-		if err != nil {
+		if err := fn(); err != nil {
 			return err
 		}
-		return s.save()
+		if err := s.settle(); err != nil || s.debts == 0 {
+			return err
+		}
+		return ErrInconsistent
 	})
 	if err != nil {
-		s.changes, s.cached = Changes{Overflow: true}, newCache()
+		s.changes, s.additions, s.touches, s.gathered, s.debts = Changes{Overflow: true}, nil, nil, 0, 0
 	}
 	return err
 }
@@ -165,13 +158,15 @@ func (s *State) Changes() Changes { return s.changes }
 func (s *State) Published(sure bool) { s.changes = Changes{Overflow: !sure} }
 
 // Problem says why some group has no row, if one has none.
-func (s *State) Problem() (string, error) {
-	if !s.failing {
-		return "", nil
+func (s *State) Problem() (reason string, err error) {
+	if s.failing {
+		err = s.scan(first, failureEntry, func(_, data []byte) error {
+			reason = string(data)
+			return nil
+		})
+		s.failing = err != nil || reason != ""
 	}
-	reason, err := s.conn.Value("SELECT reason FROM failures LIMIT 1")
-	s.failing = err != nil || !reason.IsNull()
-	return reason.Text(), err
+	return reason, err
 }
 
 func (s *State) branches() ([]ticket.Branch, error) {
@@ -210,106 +205,10 @@ func (s *State) Arrange(ctx context.Context, branches []ticket.Branch) error {
 			branches[i].ID = s.conn.LastInsertRowID()
 		}
 		for _, b := range unused {
-			if err := cmp.Or(s.wipe(s.parts[b.Join], b.ID), s.conn.Run("DELETE FROM branches WHERE id = ?", sitedb.Int(b.ID))); err != nil {
-				return err
-			}
+			err = cmp.Or(err, s.conn.Run("DELETE FROM branches WHERE id = ?", sitedb.Int(b.ID)))
 		}
-		return nil
+		return cmp.Or(err, s.wipe(slices.Collect(maps.Values(unused))))
 	})
-}
-
-// Deltas calls fn on each of a step's deltas.
-type Deltas[D any] func(result D, fn func(batch.Source) error) error
-
-// Apply adds the steps' deltas to their shares and records their versions, in one transaction.
-func Apply[D any](ctx context.Context, s *State, steps []ticket.Step[D], read Deltas[D]) error {
-	return s.transact(ctx, func() error {
-		for _, step := range steps {
-			p := s.parts[step.Join]
-			if step.Replace {
-				if err := s.wipe(p, step.ID); err != nil {
-					return err
-				}
-			}
-			if err := read(step.Delta, func(delta batch.Source) error { return s.addDelta(p, step.ID, delta) }); err != nil {
-				return err
-			}
-			if err := s.conn.Run("UPDATE branches SET data = ? WHERE id = ?", sitedb.Blob(wire.Marshal(step.Branch)), sitedb.Int(step.ID)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
-func (s *State) addDelta(p *part, share int64, delta batch.Source) error {
-	rows, err := batch.NewReader(delta)
-	if err != nil || rows.Columns() != deltaColumns {
-		return fmt.Errorf("%w: %w", ErrInconsistent, cmp.Or(err, errMalformed))
-	}
-	for rows.Next() {
-		row := rows.Row()
-		key, measure := row[0].Blob(), row[1].Int()
-		switch {
-		case row[1].IsNull():
-			err = cmp.Or(s.addTally(place{share: share, key: row[0].Text()}, row[2].Blob(), 1, p.Measures), s.passTally(p, key, row[2].Blob(), 1))
-		case p.groups == nil || measure < 0 || measure >= int64(len(p.Measures)) || p.Measures[measure].Kind != join.Values:
-			err = errMalformed
-		default:
-			value := row[2].Append(nil)
-			_, err = s.addMember(row[3].Int(), sitedb.Int(share), blob(nil), row[1], blob(nil), blob(value), blob(key))
-			err = cmp.Or(err, s.passMember(p.groups, key, int(measure), row[2], row[3].Int()))
-		}
-		if errors.Is(err, errMalformed) {
-			return fmt.Errorf("%w: %w", ErrInconsistent, err)
-		} else if err != nil {
-			return err
-		}
-	}
-	if err := rows.Err(); err != nil {
-		return fmt.Errorf("%w: %w", ErrInconsistent, err)
-	}
-	return nil
-}
-
-func blob(b []byte) sitedb.Value { return sitedb.Blob(b) }
-
-// wipe takes a share out of the view.
-func (s *State) wipe(p *part, share int64) error {
-	if err := s.save(); err != nil {
-		return err
-	}
-	maps.DeleteFunc(s.cached.cells, func(at place, _ *cell) bool { return at.share == share })
-	id := sitedb.Int(share)
-	err := s.conn.Each(func(row *sqlite3.Stmt) error {
-		return s.passTally(p, row.ColumnBlob(0, nil), row.ColumnBlob(1, nil), -1)
-	}, "SELECT key, tally FROM tallies WHERE share = ?", id)
-	if err != nil {
-		return err
-	}
-	err = s.conn.Each(func(row *sqlite3.Stmt) error {
-		value, _, err := sitedb.ReadValue(row.ColumnRawBlob(2))
-		return cmp.Or(err, s.passMember(p.groups, row.ColumnBlob(0, nil), row.ColumnInt(1), value, -row.ColumnInt64(3)))
-	}, "SELECT key, measure, value, count FROM members WHERE share = ?", id)
-	return cmp.Or(err, s.conn.Run("DELETE FROM tallies WHERE share = ?", id), s.conn.Run("DELETE FROM members WHERE share = ?", id))
-}
-
-const atMember = " WHERE share = ?1 AND class = ?2 AND measure = ?3 AND rank = ?4 AND value = ?5 AND key = ?6"
-
-// addMember adds to the count at a place. It returns 1 if that made the row, and −1 if it ended it.
-func (s *State) addMember(count int64, place ...sitedb.Value) (int64, error) {
-	old, err := s.conn.Value("SELECT count FROM members"+atMember, place...)
-	switch count += old.Int(); {
-	case err != nil || count == old.Int():
-		return 0, err
-	case count == 0:
-		return -1, s.conn.Run("DELETE FROM members"+atMember, place...)
-	}
-	err = s.conn.Run("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?)", append(slices.Clip(place), sitedb.Int(count))...)
-	if old.IsNull() {
-		return 1, err
-	}
-	return 0, err
 }
 
 // Rows calls fn on each row of the view. The row is valid only during the call.
@@ -328,18 +227,23 @@ func (s *State) Rows(fn func([]sitedb.Value) error) error {
 	}
 	for _, p := range s.order {
 		if g := p.groups; g != nil {
-			err = cmp.Or(err, s.conn.Each(func(stored *sqlite3.Stmt) error { return emit(stored.ColumnRawBlob(0), 1) },
-				"SELECT row FROM outputs WHERE share = ?", sitedb.Int(cmp.Or(g.next, g).share)))
+			err = cmp.Or(err, s.scan(every, classEntry+cmp.Or(g.next, g).prefix, func(_, data []byte) error {
+				var r record
+				if err := r.read(data); err != nil || len(r.row) == 0 {
+					return err
+				}
+				return emit(r.row, 1)
+			}))
 			continue
 		}
 		for _, b := range append(branches, ticket.Branch{ID: Recomputed, Join: s.order[0].Join}) {
 			if b.Join != p.Join || err != nil {
 				continue
 			}
-			err = s.conn.Each(func(stored *sqlite3.Stmt) error {
-				s.tally.reset(0)
-				return cmp.Or(s.tally.add(stored.ColumnRawBlob(1), 1, nil, nil), emit(stored.ColumnRawBlob(0), s.tally.rows))
-			}, "SELECT key, tally FROM tallies WHERE share = ?", sitedb.Int(b.ID))
+			err = s.scanTallies(every, shareOf(b.ID), func(key, tally []byte) error {
+				count, _ := binary.Varint(tally)
+				return emit(key, count)
+			})
 		}
 	}
 	return err

@@ -3,6 +3,7 @@ package share
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math"
 	"math/big"
 	"math/bits"
@@ -127,9 +128,10 @@ func (s *sum) value() (sitedb.Value, error) {
 }
 
 func (t *tally) reset(measures int) {
-	if t.rows = 0; len(t.sums) != measures {
+	if cap(t.sums) < measures {
 		t.sums = make([]sum, measures)
 	}
+	t.rows, t.sums = 0, t.sums[:measures]
 	for i := range t.sums {
 		s := &t.sums[i]
 		s.count, s.reals, s.above, s.below, s.small, s.exponent = 0, 0, 0, 0, 0, 0
@@ -147,6 +149,14 @@ func (t *tally) zero() bool {
 		}
 	}
 	return t.rows == 0
+}
+
+// debt is 1 if no set of rows could have this tally, and otherwise 0.
+func (t *tally) debt() int {
+	if t.rows > 0 || t.zero() {
+		return 0
+	}
+	return 1
 }
 
 // appendTo encodes t as varints: rows; then for a Count its count, and for a Sum its count, reals,
@@ -170,7 +180,7 @@ func (t *tally) appendTo(b []byte, measures []join.Measure) []byte {
 	return b
 }
 
-var errMalformed = errors.New("a change to the view is malformed")
+var errMalformed = fmt.Errorf("%w: it is malformed", ErrInconsistent)
 
 // add adds an encoded tally to t if sign is 1, and subtracts it if sign is −1.
 func (t *tally) add(b []byte, sign int64, measures []join.Measure, scratch *big.Int) error {

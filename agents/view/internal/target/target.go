@@ -138,10 +138,13 @@ func (t *Table) Restore(ctx context.Context, all Rows) error {
 		if fits, err := t.dialect.fits(tx, t, all); err != nil || !fits {
 			return err
 		}
+		have, err := digest(t.rows(tx))
+		if err != nil || have == 0 { // An empty table is quicker to fill than to compare.
+			return err
+		}
 		want, err := digest(all)
-		have, unread := digest(t.rows(tx))
 		same = want == have
-		return cmp.Or(err, unread)
+		return err
 	})
 	if err != nil || same {
 		return err
@@ -159,10 +162,15 @@ func (t *Table) Restore(ctx context.Context, all Rows) error {
 		// Emptying the table, rather than making it again, keeps what users have added to it.
 		create, index := t.dialect.create(t)
 		prepare := "DELETE FROM " + t.name
-		if !found {
+		switch {
+		case !found:
 			prepare = create
-		} else if !fits {
+		case !fits:
 			prepare = "DROP TABLE " + t.name + "; " + create
+		case t.db.Postgres(): // Dropping the index would lock its readers out.
+			index = ""
+		default: // Sorting once beats a million scattered inserts.
+			prepare = "DROP INDEX " + sitedb.QuoteName(t.marker) + "; " + prepare
 		}
 		if _, err := tx.Exec(prepare); err != nil {
 			return err
@@ -176,7 +184,7 @@ func (t *Table) Restore(ctx context.Context, all Rows) error {
 				return nil
 			})
 		})
-		if err = cmp.Or(err, unread); err == nil && (!found || !fits) {
+		if err = cmp.Or(err, unread); err == nil && index != "" {
 			_, err = tx.Exec(index)
 		}
 		return err
