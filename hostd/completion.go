@@ -63,7 +63,7 @@ func (s session) completions(words []string) []string {
 		words = []string{""}
 	}
 	partial := words[len(words)-1]
-	node := s.grammar(&commands{}).Model.Node
+	node := s.grammar(&globalFlags{}, subcommands).Model.Node
 	var flag *kong.Flag // the one whose value comes next
 	position := 0
 	for _, word := range words[:len(words)-1] {

@@ -16,8 +16,29 @@ import (
 	"github.com/sojourn-agents/sojourn/hostd/control"
 )
 
-func (s *session) grammar(into *commands) *kong.Kong {
-	return kong.Must(into,
+type subcommand struct {
+	name   string
+	option func() kong.Option
+}
+
+func define[Command any](name, group, help string, tags ...string) subcommand {
+	return subcommand{name, func() kong.Option { return kong.DynamicCommand(name, help, group, new(Command), tags...) }}
+}
+
+// subcommandsFor returns the one that args name, or else all. Building the grammar of all of them
+// would be a quarter of the time that a small command takes.
+func subcommandsFor(args []string) []subcommand {
+	if len(args) > 2 && args[0] == "--dir" {
+		args = args[2:]
+	}
+	if i := slices.IndexFunc(subcommands, func(c subcommand) bool { return c.name == args[0] }); i >= 0 {
+		return subcommands[i : i+1]
+	}
+	return subcommands
+}
+
+func (s *session) grammar(into *globalFlags, commands []subcommand) *kong.Kong {
+	options := []kong.Option{
 		kong.Name("hostd"),
 		kong.Description("Sojourn runs Lua agents that travel a fleet of sites, and SQL across them. Start with: hostd demo"),
 		kong.Writers(s.stdout, s.stderr),
@@ -29,7 +50,11 @@ func (s *session) grammar(into *commands) *kong.Kong {
 		kong.KindMapper(reflect.String, kong.MapperFunc(decodeString)),
 		kong.TypeMapper(reflect.TypeFor[time.Duration](), kong.MapperFunc(decodeDuration)),
 		kong.Bind(s),
-	)
+	}
+	for _, command := range commands {
+		options = append(options, command.option())
+	}
+	return kong.Must(into, options...)
 }
 
 // errAnswered ends the parse at --help or --version, where kong would exit, which the console must not.
@@ -40,8 +65,8 @@ func (s session) execute(args ...string) error {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
-	var parsed commands
-	command, err := s.grammar(&parsed).Parse(shieldValues(args))
+	var parsed globalFlags
+	command, err := s.grammar(&parsed, subcommandsFor(args)).Parse(shieldValues(args))
 	if errors.Is(err, errAnswered) {
 		return nil
 	}

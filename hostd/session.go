@@ -19,6 +19,7 @@ import (
 
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/hostd/table"
+	"github.com/sojourn-agents/sojourn/transport"
 )
 
 // A session is what a command runs in: a host's directory and the user's three streams.
@@ -70,7 +71,12 @@ func dataDir() (string, error) {
 	return filepath.Join(home, ".local", "share"), err
 }
 
+// noHost explains a directory that has no hostd.toml.
 func noHost(dir string) error {
+	if self, err := transport.Identify(dir); err == nil {
+		return fmt.Errorf("%s is missing. Write it again (see docs/configuration.md); the fleet knows %s as listening at %s",
+			configPath(dir), self.Name, cmp.Or(self.Address, "no address"))
+	}
 	return fmt.Errorf("there is no host in %s. Found a fleet with hostd init NAME, join one with hostd join NAME TOKEN, or give --dir", dir)
 }
 

@@ -25,6 +25,9 @@ func (c *statusCommand) Run(s *session) error {
 	if err != nil {
 		return err
 	}
+	if h.Address == "" && h.Relay == "" && h.Trouble == "" {
+		s.notef("%s is not attached to any listening host. To see why: %s", h.Name, s.commandLine("hosts"))
+	}
 	t := table.NewWriter(s.stdout, s.style(c.formatFlags), "name", "state", "role", "address", "relay", "agents", "uptime", "version", "pid")
 	return cmp.Or(t.Row(
 		table.Text(h.Name), table.Text(cmp.Or(h.Trouble, "serving")), table.Text(role(h.Admin)), optional(h.Address), optional(h.Relay),
@@ -34,7 +37,7 @@ func (c *statusCommand) Run(s *session) error {
 
 // awaitDaemon asks until the daemon answers, for at most patience.
 func (s *session) awaitDaemon(patience time.Duration) (control.HostHealth, error) {
-	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+	for start := time.Now(); ; time.Sleep(5 * time.Millisecond) {
 		ctx, cancel := context.WithTimeout(s.ctx, answerLimit)
 		health, err := control.Health.First(ctx, s.dir, control.Nothing{})
 		cancel()

@@ -68,7 +68,7 @@ func TestEveryKeyAndCommandIsDocumented(t *testing.T) {
 	}
 	page, err = os.ReadFile("../docs/commands.md")
 	check(t, err)
-	for _, command := range new(session).grammar(&commands{}).Model.Children {
+	for _, command := range new(session).grammar(&globalFlags{}, subcommands).Model.Children {
 		if command.Type == kong.CommandNode && !command.Hidden && !strings.Contains(string(page), "`"+command.Name) {
 			t.Errorf("docs/commands.md lacks %s", command.Name)
 		}
