@@ -129,7 +129,7 @@ func (h *Host) open(modules []Module) error {
 	}
 	h.serveLinks()
 	h.serveQuestions()
-	h.node.SetLoad(h.pool.Load)
+	h.node.SetCondition(h.pool.Load, h.Trouble)
 	h.checkDisk()
 	h.Go(h.watchDisk)
 	h.Go(h.housekeep)

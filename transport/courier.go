@@ -71,19 +71,24 @@ func (n *Node) dispatch(ctx context.Context, id directory.ID) {
 	}
 }
 
-// rezone sends on the records whose points this host kept and keeps no longer.
+// rezone sends on the records whose points this host kept and keeps no longer, and asks for
+// those of any points that it has gained.
 func (n *Node) rezone(before, after *can.Space[roster.Key]) {
-	if slices.Equal(before.Kept(n.key), after.Kept(n.key)) {
+	had, has := before.Kept(n.key), after.Kept(n.key)
+	if slices.Equal(had, has) {
 		return
 	}
-	for _, r := range n.records.Where(func(r *directory.Record) bool { return r.ID.Kind != directory.Links }) {
+	for _, r := range n.records.Where(isLasting) {
 		for _, p := range r.Points {
 			if slices.Contains(before.Keepers(p), n.key) && !slices.Contains(after.Keepers(p), n.key) {
 				n.courier.add(r, p)
 			}
 		}
 	}
-	n.courier.askNeighbours()
+	isNew := func(zone can.Zone) bool { return !slices.ContainsFunc(had, zone.Within) }
+	if slices.ContainsFunc(has, isNew) {
+		n.courier.askNeighbours()
+	}
 }
 
 // handOver gives everything that this host keeps to the other keepers, before it leaves.
@@ -91,7 +96,7 @@ func (n *Node) handOver(ctx context.Context) {
 	if !n.listening() {
 		return
 	}
-	records := directory.Pack(n.records.Where(func(r *directory.Record) bool { return r.ID.Kind != directory.Links }))
+	records := directory.Pack(n.records.Where(isLasting))
 	each(n.overlayLinks(), func(l *link) { n.compare(ctx, l, comparison{Records: records}) })
 	n.deliver(ctx, n.courier.pending())
 }

@@ -195,6 +195,7 @@ func (n *Node) makeAttempt(ctx context.Context, p *peer, host *roster.Host, a *a
 	if !p.linked() && !n.closing {
 		if p.trouble == nil || p.trouble.Error() != err.Error() {
 			n.log.Info("cannot reach a host", "peer", host.Name, "reason", err)
+			p.missed = true
 		}
 		p.trouble = err
 		n.survey()

@@ -209,6 +209,12 @@ func (n *Node) runErrand(ctx context.Context, from *link, e errand, keepers []ro
 
 // repair fetches from a listening host whatever this one should keep and lacks.
 func (n *Node) repair(ctx context.Context, l *link) {
+	// One at a time, or each link of a host that has just started would bring it everything.
+	select {
+	case n.repairing <- struct{}{}:
+		defer func() { <-n.repairing }()
+	case <-time.After(slowCall):
+	}
 	has := directory.Stamps(n.records.Where(func(*directory.Record) bool { return true }))
 	n.compare(ctx, l, comparison{Scope: scopeKept, Has: has, Roster: n.fleet.Load().Digest()})
 }

@@ -145,8 +145,4 @@ func TestZonesAreHandedBack(t *testing.T) {
 	f.holds("hq", "orders", "b")
 	f.ok(f.nodes["hq"].Revoke("b"))
 	zones("hq=*[] ")
-
-	if x, y, w, h := ZoneRect("101"); x != 0.75 || y != 0 || w != 0.25 || h != 0.5 {
-		t.Errorf("101 is drawn at %v, %v, %v by %v", x, y, w, h)
-	}
 }

@@ -40,7 +40,7 @@ type beat struct {
 
 func (n *Node) beat(ping bool) beat {
 	digest := n.fleet.Load().Digest()
-	return beat{ping, n.currentLoad(), n.pace(), binary.BigEndian.Uint64(digest[:])}
+	return beat{ping, n.condition.Load().load(), n.pace(), binary.BigEndian.Uint64(digest[:])}
 }
 
 func (n *Node) pace() time.Duration {
@@ -212,7 +212,7 @@ func (l *link) confirm(ctx context.Context) bool {
 	select {
 	case <-proved:
 		return true
-	case <-l.ctx.Done():
+	case <-l.dropped:
 	case <-ctx.Done():
 	}
 	return false

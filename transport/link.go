@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/quic-go/quic-go"
 
-	"github.com/sojourn-agents/sojourn/transport/internal/directory"
 	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 )
 
@@ -32,15 +30,15 @@ type link struct {
 	dialled, relayed bool
 	since            time.Time
 
-	ctx    context.Context // its cause is why the link ended
-	cancel context.CancelCauseFunc
+	ctx     context.Context // its cause is why the link ended
+	cancel  context.CancelCauseFunc
+	dropped chan struct{} // closed once its end has been recorded
 
 	streams atomic.Int64
 	retired atomic.Bool // no new streams: it is about to be closed by agreement
 	pulse
 
-	outboxMu sync.Mutex
-	outbox   map[directory.ID]*directory.Record // not nil while a sender runs
+	outbox outbox
 }
 
 // host returns the roster's present word on the other end.
@@ -72,7 +70,7 @@ func (l *link) blame(err error) error {
 func (n *Node) addLink(conn *quic.Conn, host *roster.Host, theirs hello, dialled, relayed bool) (*link, error) {
 	l := &link{
 		node: n, conn: conn, key: host.Key, name: host.Name, admittedAs: host,
-		id: theirs.Link, run: theirs.Run, dialled: dialled, relayed: relayed, since: time.Now(),
+		id: theirs.Link, run: theirs.Run, dialled: dialled, relayed: relayed, since: time.Now(), dropped: make(chan struct{}),
 	}
 	l.doubted = newBell()
 	l.lastUsed.Store(int64(uptime() - busyWindow))
@@ -103,10 +101,14 @@ func (n *Node) addLink(conn *quic.Conn, host *roster.Host, theirs hello, dialled
 	if host.Listening() {
 		n.relayUp.fire()
 	}
+	if p.missed {
+		n.log.Info("reached a host again", "peer", host.Name)
+		p.missed = false
+	}
 	p.wake()
 	n.linkCount.Add(1)
 	n.survey()
-	n.spawn(func(context.Context) { n.serveLink(l) })
+	n.spawn(func(context.Context) { n.serveLink(l) }) // Close stops new links before new goroutines
 	return l, nil
 }
 
@@ -129,6 +131,7 @@ func (n *Node) serveLink(l *link) {
 		n.spawn(func(context.Context) { n.serveStream(l, raw) })
 	}
 	n.dropLink(l)
+	close(l.dropped)
 }
 
 func (n *Node) dropLink(l *link) {

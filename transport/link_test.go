@@ -45,7 +45,7 @@ func TestOnlineIsKnownWithoutALink(t *testing.T) {
 func TestProbeMeasuresAndExplains(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
-	f.prepare = func(n *Node) { n.SetLoad(func() float64 { return 0.5 }) }
+	f.prepare = func(n *Node) { n.SetCondition(func() float64 { return 0.5 }, func() string { return "" }) }
 	for _, name := range []string{"laptop", "shop", "closed"} {
 		f.add(name, dialsOut)
 	}
@@ -251,4 +251,23 @@ func TestAHostAwayForAYearConnects(t *testing.T) {
 	f.start("cabin")
 	f.reaches("cabin", "shop")
 	f.agree()
+}
+
+// Every listening host pays for each announcement, so a newcomer must not make all its neighbours announce it at once.
+func TestOnlyVitalLinksAreAnnouncedAtOnce(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.grow(3)
+	f.agree()
+	hq := f.nodes["hq"] // zone 00; its successor is depot-1, in 01, and its other neighbour depot-0, in 10
+	f.eventually("hq has announced both", func() bool { return len(hq.announcedBy(hq.key)) == 2 })
+	for listed, want := range map[string]bool{"depot-1": false, "depot-0": true, "depot-0 depot-1 gone": true} {
+		var record directory.Content
+		for name := range strings.FieldsSeq(listed) {
+			record.Links = append(record.Links, directory.Contact{Name: name, Software: Version})
+		}
+		if _, _, urgent := hq.contacts(record.Links); urgent != want {
+			t.Errorf("with %s announced, urgent is %v", listed, urgent)
+		}
+	}
 }

@@ -236,7 +236,7 @@ func (n *Node) Leave(ctx context.Context) error {
 	var confirmed atomic.Bool
 	each(n.overlayLinks(), func(l *link) {
 		// A host answers by cutting the link.
-		if _, err := call[nothing](ctx, l, entriesService, wave{Entries: farewell}); err == nil || errors.Is(err, errCutOff) {
+		if _, err := call[nothing](ctx, l, entriesService, farewell); err == nil || errors.Is(err, errCutOff) {
 			confirmed.Store(true)
 		}
 	})

@@ -126,3 +126,25 @@ func TestATornRosterIsMadeWhole(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+// The tree that carries a change must not lose the branch behind a host that has fallen silent.
+func TestAChangeGoesRoundASilentHost(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.grow(15)
+	f.ok(f.add("shop", dialsOut).Attach(f.ctx(), "depot-14"))
+	f.agree()
+	hq, gateway := f.nodes["hq"], f.nodes["depot-0"] // hq's only neighbour in the other half of the space
+	toGateway := must(hq.connect(f.ctx(), gateway.fleet.Load().self))
+	f.crash(gateway.name)
+	squatter := must(listenUDP(gateway.config.Listen)) // so that the port is silent, and not closed
+	defer func() { _ = squatter.Close() }()
+
+	f.ok(hq.Declare("key", []byte("value")))
+	for name, n := range f.nodes {
+		f.eventually(name+" has the change", func() bool { return len(n.Declarations("key")) == 1 })
+	}
+	if toGateway.ctx.Err() != nil {
+		t.Error("the change waited for the silent link to be closed")
+	}
+}

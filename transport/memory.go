@@ -46,7 +46,7 @@ func (n *Node) recall() {
 
 func (n *Node) remember() error {
 	m := memory{
-		Records: directory.Pack(n.records.Where(func(r *directory.Record) bool { return r.ID.Kind != directory.Links })),
+		Records: directory.Pack(n.records.Where(isLasting)),
 		Parcels: n.courier.pending(),
 	}
 	n.mu.Lock()

@@ -71,12 +71,14 @@ type Node struct {
 	records     directory.Set
 	publication publication
 	courier     courier
+	repairing   chan struct{} // held while asking a host for what this one lacks
 
-	load      atomic.Pointer[func() float64]
+	condition atomic.Pointer[condition]
 	linkCount atomic.Int64
 	changed   signal // the roster, or who is online
 	news      signal // anything that visitors are told
 	stirred   bell   // anything that decides which links are needed
+	tended    bell   // which links are needed has been decided afresh
 	unwritten bell   // anything in the directory file
 	curious   bell   // someone has asked who is online
 	relayUp   signal // a listening host has been heard from
@@ -84,6 +86,7 @@ type Node struct {
 	mu         sync.Mutex
 	handlers   map[string]func(context.Context, Stream)
 	peers      map[roster.Key]*peer
+	successor  *peer // the next online host on the ring
 	closing    bool
 	newsCount  uint64
 	attachment *attachment
@@ -106,13 +109,14 @@ func Open(dir string, c Config, log *slog.Logger) (*Node, error) {
 		dir: dir, config: c, log: log, name: d.self.Name, id: d.identity, private: d.private(), key: d.self.Key, run: rand.Uint64(),
 		edition: edition{protocol, Version}, now: time.Now, idleLimit: idleLimit,
 		strangers: make(chan struct{}, maxStrangers), started: make(chan struct{}),
-		stirred: newBell(), unwritten: newBell(), curious: newBell(),
+		stirred: newBell(), tended: newBell(), repairing: make(chan struct{}, 1), unwritten: newBell(), curious: newBell(),
 		handlers: map[string]func(context.Context, Stream){}, peers: map[roster.Key]*peer{},
 		publication: publication{turn: make(chan struct{}, 1), due: newBell(), wanted: map[directory.ID]directory.Content{}, stale: map[directory.ID]bool{}},
 		courier:     courier{due: newBell(), parcels: map[parcel]uint64{}},
 	}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	n.services = n.ownServices()
+	n.SetCondition(func() float64 { return 0 }, func() string { return "" })
 	n.fleet.Store((&fleet{self: d.self}).with(d.roster))
 	if n.Revoked() {
 		return nil, n.dismissed()
@@ -165,6 +169,7 @@ func (n *Node) Start() {
 		n.spawn(n.keepLinks)
 		if n.listening() {
 			n.spawn(n.accept)
+			n.spawn(n.keepAnnounced)
 			n.spawn(n.keepDelivering)
 			n.knock()
 			if l, err := n.firstToAnswer(ctx, n.relayCandidates()); err == nil {
@@ -222,16 +227,6 @@ func (n *Node) spawn(fn func(context.Context)) bool {
 	}
 	n.tasks.Go(func() { fn(n.ctx) })
 	return true
-}
-
-// SetLoad says how busy this host is. Heartbeats carry the figure to its peers.
-func (n *Node) SetLoad(load func() float64) { n.load.Store(&load) }
-
-func (n *Node) currentLoad() float64 {
-	if load := n.load.Load(); load != nil {
-		return (*load)()
-	}
-	return 0
 }
 
 // Changed returns a channel that is closed at the next change of the roster or

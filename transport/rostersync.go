@@ -2,10 +2,7 @@ package transport
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -43,7 +40,7 @@ func (f *fleet) with(members *roster.Roster) *fleet {
 func (n *Node) amend(draft func(*roster.Roster) ([]roster.Entry, error)) error {
 	signed, err := n.author(draft)
 	if err == nil && len(signed) > 0 {
-		n.flood(wave{Entries: signed})
+		n.flood(signed)
 	}
 	return err
 }
@@ -135,71 +132,6 @@ func (n *Node) correctAddress() ([]roster.Signed, error) {
 		n.moves++
 		return []roster.Entry{{Kind: roster.Move, Host: n.key, Address: n.config.address(), Metered: n.config.Metered}}, nil
 	})
-}
-
-// A wave is new entries on their way through the fleet.
-type wave struct {
-	Entries []roster.Signed
-	Told    []uint32 // hosts that someone upstream is telling, by the start of their keys
-}
-
-// flood passes a wave to the directly linked hosts. Each answers when it has
-// done the same, so that when flood returns in time, every online host has it.
-func (n *Node) flood(w wave) {
-	told := map[uint32]bool{shortKey(n.key): true}
-	for _, key := range w.Told {
-		told[key] = true
-	}
-	links := slices.DeleteFunc(n.directLinks(), func(l *link) bool { return told[shortKey(l.key)] })
-	for _, l := range links {
-		if l.host().Listening() {
-			told[shortKey(l.key)] = true
-		}
-	}
-	w.Told = slices.Collect(maps.Keys(told))
-	done := make(chan struct{})
-	if len(links) == 0 || !n.spawn(func(ctx context.Context) {
-		defer close(done)
-		// Heartbeats compare rosters, which makes up for a failure here.
-		each(links, func(l *link) {
-			onward := w
-			if !l.host().Listening() {
-				onward.Told = nil // it tells nobody
-			}
-			_, _ = call[nothing](ctx, l, entriesService, onward)
-		})
-	}) {
-		return
-	}
-	select {
-	case <-done:
-	case <-time.After(spreadPatience):
-	}
-}
-
-func shortKey(key roster.Key) uint32 { return binary.BigEndian.Uint32(key[:]) }
-
-func (n *Node) serveEntries(ctx context.Context, from *link, w wave) nothing {
-	added, err := n.absorb(w.Entries)
-	if len(added) > 0 && n.listening() {
-		n.flood(wave{added, w.Told})
-	}
-	if errors.Is(err, roster.ErrUnknownSigner) {
-		err = n.reconcile(ctx, from)
-	}
-	if err != nil && ctx.Err() == nil {
-		n.log.Warn("ignored roster entries", "from", from.name, "reason", err)
-	}
-	return nothing{}
-}
-
-// learn merges entries and passes them on without waiting.
-func (n *Node) learn(entries []roster.Signed, from roster.Key) error {
-	added, err := n.absorb(entries)
-	if len(added) > 0 {
-		n.spawn(func(context.Context) { n.flood(wave{added, []uint32{shortKey(from)}}) })
-	}
-	return err
 }
 
 // SyncRoster returns once this host and another have each other's roster entries.

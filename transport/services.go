@@ -10,9 +10,11 @@ import (
 
 // The services that hosts use to run the network itself.
 const (
-	entriesService  = ".entries"  // take these roster entries
+	waveService     = ".wave"     // take these new roster entries, and tell those hosts
+	entriesService  = ".entries"  // take these roster entries, in case you lack them
 	digestService   = ".digest"   // is your roster the same as mine?
 	offerService    = ".offer"    // here is what you lack; what do I?
+	troubleService  = ".trouble"  // what ails you?
 	retireService   = ".retire"   // may this link be closed?
 	attachService   = ".attach"   // be my relay
 	relayService    = ".relay"    // put me through to that host
@@ -33,9 +35,11 @@ const (
 
 func (n *Node) ownServices() map[string]func(context.Context, *stream) {
 	return map[string]func(context.Context, *stream){
+		waveService:     answering(n.serveWave),
 		entriesService:  answering(n.serveEntries),
 		digestService:   answering(n.serveDigest),
 		offerService:    answering(n.serveOffer),
+		troubleService:  answering(n.serveTrouble),
 		retireService:   answering(n.serveRetire),
 		attachService:   n.serveVisitor,
 		relayService:    n.serveRelay,

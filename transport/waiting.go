@@ -75,6 +75,22 @@ func (b *backoff) next() time.Duration {
 	return b.last - rand.N(b.last/4)
 }
 
+// A throttle lets a lone message through at once, and spaces a run of them ever
+// more widely.
+type throttle struct {
+	pause  backoff
+	rested time.Time
+}
+
+// rest follows each message.
+func (t *throttle) rest(ctx context.Context, limit time.Duration) {
+	if t.pause.limit = limit; time.Since(t.rested) > limit {
+		t.pause.last = 0
+	}
+	sleep(ctx, t.pause.next())
+	t.rested = time.Now()
+}
+
 // each runs fn on all items at once and waits for them.
 func each[T any](items []T, fn func(T)) {
 	var all sync.WaitGroup

@@ -6,12 +6,11 @@
 package can
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"math/bits"
 	"slices"
+	"sort"
 )
 
 // Copies is how many hosts keep each record. With a tenth of the hosts grey,
@@ -45,15 +44,13 @@ func (z Zone) mask() Point           { return ^(^Point(0) >> z.depth) }
 func (z Zone) contains(p Point) bool { return p&z.mask() == z.first }
 func (z Zone) sibling() Zone         { return Zone{z.first ^ 1<<(64-z.depth), z.depth} }
 
+// Within reports whether all of z lies in outer.
+func (z Zone) Within(outer Zone) bool { return z.depth >= outer.depth && outer.contains(z.first) }
+
 func (z Zone) parent() Zone {
 	z.depth--
 	z.first &= z.mask()
 	return z
-}
-
-// abuts reports whether two zones share a face.
-func (z Zone) abuts(other Zone) bool {
-	return bits.OnesCount64(uint64((z.first^other.first)&z.mask()&other.mask())) == 1
 }
 
 // A Change is a host taking a zone or handing it back.
@@ -77,7 +74,7 @@ type Space[H comparable] struct {
 
 // Replay returns the space that history leads to.
 func Replay[H comparable](history []Change[H]) *Space[H] {
-	s := &Space[H]{index: map[H]int{}}
+	s := &Space[H]{plots: make([]plot[H], 0, len(history)), index: make(map[H]int, len(history))}
 	for _, change := range history {
 		if change.Joins {
 			s.split(change.Host)
@@ -86,17 +83,11 @@ func Replay[H comparable](history []Change[H]) *Space[H] {
 		}
 	}
 	for i := range s.plots {
-		p := &s.plots[i]
-		s.index[p.owner] = i
-		for j := range s.plots {
-			if p.abuts(s.plots[j].Zone) {
-				p.neighbours = append(p.neighbours, j)
-			}
-		}
-		slices.SortFunc(p.neighbours, func(a, b int) int { return cmp.Compare(p.first^s.plots[a].first, p.first^s.plots[b].first) })
+		s.index[s.plots[i].owner] = i
+		s.plots[i].neighbours = s.abutting(s.plots[i].Zone)
 	}
 	for i := range s.plots {
-		s.plots[i].keepers = s.nearest(i)
+		s.plots[i].keepers = s.around(i)
 	}
 	return s
 }
@@ -105,7 +96,7 @@ func Replay[H comparable](history []Change[H]) *Space[H] {
 // newcomer's a 1.
 func (s *Space[H]) split(newcomer H) {
 	if len(s.plots) == 0 {
-		s.plots = []plot[H]{{owner: newcomer}}
+		s.plots = append(s.plots, plot[H]{owner: newcomer})
 		return
 	}
 	largest := 0
@@ -141,10 +132,29 @@ func (s *Space[H]) handBack(leaver H) {
 	s.plots = slices.Delete(s.plots, freed, freed+1)
 }
 
-// nearest returns the owners of a zone and of the closest ones around it.
-func (s *Space[H]) nearest(start int) []H {
-	var owners []H
-	for queue := []int{start}; len(queue) > 0 && len(owners) < Copies; queue = queue[1:] {
+// abutting returns the plots that share a face with z: those that overlap it when
+// one bit of its address is turned over.
+func (s *Space[H]) abutting(z Zone) []int {
+	plots := make([]int, 0, z.depth+1)
+	for bit := z.depth; bit > 0; bit-- {
+		mirror := Zone{z.first ^ 1<<(64-bit), z.depth}
+		i := s.plotAt(mirror.first)
+		plots = append(plots, i)
+		for i++; i < len(s.plots) && mirror.contains(s.plots[i].first); i++ {
+			plots = append(plots, i)
+		}
+	}
+	return plots
+}
+
+func (s *Space[H]) plotAt(p Point) int {
+	return sort.Search(len(s.plots), func(i int) bool { return s.plots[i].first > p }) - 1
+}
+
+// around returns the owners of a zone and of the closest ones around it.
+func (s *Space[H]) around(start int) []H {
+	owners := make([]H, 0, Copies)
+	for queue := append(make([]int, 0, 64), start); len(queue) > 0 && len(owners) < Copies; queue = queue[1:] {
 		if p := &s.plots[queue[0]]; !slices.Contains(owners, p.owner) {
 			owners = append(owners, p.owner)
 			queue = append(queue, p.neighbours...)
@@ -152,6 +162,20 @@ func (s *Space[H]) nearest(start int) []H {
 	}
 	return owners
 }
+
+// Nearest returns the index of the candidate whose zone's address has most in common with host's.
+func (s *Space[H]) Nearest(host H, candidates []H) (nearest int) {
+	distance := func(i int) Point { return s.plots[s.index[host]].first ^ s.plots[s.index[candidates[i]]].first }
+	for i := range candidates {
+		if distance(i) < distance(nearest) {
+			nearest = i
+		}
+	}
+	return nearest
+}
+
+// Size is the number of zones.
+func (s *Space[H]) Size() int { return len(s.plots) }
 
 // Zone returns a host's zone, if it has one.
 func (s *Space[H]) Zone(host H) (Zone, bool) {
@@ -201,9 +225,5 @@ func (s *Space[H]) Keepers(p Point) []H {
 	if len(s.plots) == 0 {
 		return nil
 	}
-	i, exact := slices.BinarySearchFunc(s.plots, p, func(z plot[H], p Point) int { return cmp.Compare(z.first, p) })
-	if !exact {
-		i--
-	}
-	return s.plots[i].keepers
+	return s.plots[s.plotAt(p)].keepers
 }

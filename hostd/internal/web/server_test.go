@@ -72,3 +72,11 @@ func TestTheTokenLastsAndCannotBeWeak(t *testing.T) {
 		t.Error("an empty token was taken")
 	}
 }
+
+func TestZonesAreDrawnByHalves(t *testing.T) {
+	for zone, want := range map[string]box{"*": {0, 0, 1, 1}, "101": {0.75, 0, 0.25, 0.5}} {
+		if got := *boxOf(zone); got != want {
+			t.Errorf("%s is drawn at %v", zone, got)
+		}
+	}
+}

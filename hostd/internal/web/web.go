@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"io/fs"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/klauspost/compress/gzhttp"
@@ -106,11 +107,25 @@ func place(peers []transport.Peer) []host {
 	for i, p := range peers {
 		hosts[i].Peer = p
 		if p.Zone != "" {
-			x, y, w, h := transport.ZoneRect(p.Zone)
-			hosts[i].Box = &box{x, y, w, h}
+			hosts[i].Box = boxOf(p.Zone)
 		}
 	}
 	return hosts
+}
+
+// boxOf places a zone in the unit square, halving the width and the height by turns.
+func boxOf(zone string) *box {
+	b := &box{Width: 1, Height: 1}
+	for i, bit := range strings.TrimPrefix(zone, "*") {
+		start, size := &b.X, &b.Width
+		if i%2 == 1 {
+			start, size = &b.Y, &b.Height
+		}
+		if *size /= 2; bit == '1' {
+			*start += *size
+		}
+	}
+	return b
 }
 
 func routes(observe func(ctx context.Context, fleetWide bool) state, metrics http.Handler) http.Handler {
