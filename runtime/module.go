@@ -96,9 +96,13 @@ type Shelf = core.Shelf
 // Shelf returns the shelf of that name.
 func (h *Host) Shelf(name string) *Shelf { return h.core.Shelf(name) }
 
-// ScanStore calls fn for each entry of one snapshot of the store, in key order.
-func (h *Host) ScanStore(fn func(key string, value vm.Value) error) error {
-	for key, data := range h.core.ScanStore() {
+// ScanStore calls fn for each entry of one snapshot of the store, in key order,
+// starting at from and, unless that is "", stopping at before.
+func (h *Host) ScanStore(from, before string, fn func(key string, value vm.Value) error) error {
+	for key, data := range h.core.ScanStore(from) {
+		if before != "" && key >= before {
+			break
+		}
 		value, err := core.UnpackOne(data)
 		if err == nil {
 			err = fn(key, value)

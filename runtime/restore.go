@@ -84,7 +84,7 @@ func unpack(dir string, backup io.Reader) (err error) {
 	return core.MarkRestored(disk, self.Name)
 }
 
-func unpackMember(dir string, disk journal.Disk, name string, content io.Reader) error {
+func unpackMember(dir string, disk *journal.Badger, name string, content io.Reader) error {
 	folder := path.Dir(name)
 	if folder == journalDir {
 		return unpackJournalPart(disk, content)
@@ -103,7 +103,7 @@ func unpackMember(dir string, disk journal.Disk, name string, content io.Reader)
 	return errors.Join(err, file.Sync(), file.Close())
 }
 
-func unpackJournalPart(disk journal.Disk, content io.Reader) error {
+func unpackJournalPart(disk *journal.Badger, content io.Reader) error {
 	data, err := io.ReadAll(io.LimitReader(content, maxFrame))
 	if err != nil {
 		return err
@@ -112,7 +112,7 @@ func unpackJournalPart(disk journal.Disk, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	return disk.Write(batch)
+	return disk.WriteInPieces(batch)
 }
 
 // swapIn moves the identity out first and in last, so that a restore cut short leaves no host that would start.

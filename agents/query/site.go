@@ -82,7 +82,7 @@ func (s *Service) read(ctx context.Context, a assignment, out *draft) (found fin
 		}
 		if a.Store {
 			found.StoreVersion = s.host.StoreVersion()
-			if err := s.supplyStore(snapshot); err != nil {
+			if err := s.supplyStore(snapshot, a.Work); err != nil {
 				return err
 			}
 		}
@@ -96,10 +96,14 @@ func (s *Service) read(ctx context.Context, a assignment, out *draft) (found fin
 	return found, err
 }
 
-func (s *Service) supplyStore(snapshot *sitedb.Snapshot) error {
+func (s *Service) supplyStore(snapshot *sitedb.Snapshot, work []byte) error {
+	keys, err := plan.KeyRange(work, catalog.Store, "key")
+	if err != nil {
+		return err
+	}
 	var scanErr error
-	err := snapshot.TempTable(catalog.Store, catalog.StoreColumns, func(yield func([]sitedb.Value) bool) {
-		scanErr = s.host.ScanStore(func(key string, value vm.Value) error {
+	err = snapshot.TempTable(catalog.Store, catalog.StoreColumns, func(yield func([]sitedb.Value) bool) {
+		scanErr = s.host.ScanStore(keys.From, keys.Before, func(key string, value vm.Value) error {
 			// JSON has no spelling for some values, such as infinity; they read as NULL.
 			row := []sitedb.Value{sitedb.Text(key), {}}
 			if text, err := vm.ToJSON(value); err == nil {

@@ -164,10 +164,10 @@ func (h *Host) await(ctx context.Context, done <-chan struct{}) error {
 }
 
 // scan yields a snapshot, taken between steps, of the keys under a space, without the space's prefix.
-func (h *Host) scan(space, prefix string) iter.Seq2[string, []byte] {
+func (h *Host) scan(space, prefix, from string) iter.Seq2[string, []byte] {
 	return func(yield func(string, []byte) bool) {
 		h.mu.Lock()
-		cursor := h.journal.Cursor(space+prefix, "")
+		cursor := h.journal.Cursor(space+prefix, space+from)
 		h.mu.Unlock()
 		defer cursor.Close()
 		for {

@@ -35,7 +35,9 @@ func (s *Shelf) write(change func()) {
 }
 
 // Scan yields a snapshot of the keys with the prefix, in order.
-func (s *Shelf) Scan(prefix string) iter.Seq2[string, []byte] { return s.host.scan(s.space, prefix) }
+func (s *Shelf) Scan(prefix string) iter.Seq2[string, []byte] {
+	return s.host.scan(s.space, prefix, "")
+}
 
 // Sync returns once all earlier writes are on disk.
 func (s *Shelf) Sync(ctx context.Context) error { return s.host.Sync(ctx) }

@@ -157,8 +157,8 @@ func (h *Host) releaseStore(s *Step) {
 	}
 }
 
-// ScanStore yields one snapshot of the store, with packed values.
-func (h *Host) ScanStore() iter.Seq2[string, []byte] { return h.scan(prefixStore, "") }
+// ScanStore yields one snapshot of the store from a key on, with packed values.
+func (h *Host) ScanStore(from string) iter.Seq2[string, []byte] { return h.scan(prefixStore, "", from) }
 
 // StoreVersion changes with every write to the store and every start.
 func (h *Host) StoreVersion() string {

@@ -28,6 +28,14 @@ func (b *Badger) logRedo(batch Batch) (removal Batch, _ error) {
 }
 
 func (b *Badger) applyRedo(batch, removal Batch) error {
+	if err := b.WriteInPieces(batch); err != nil {
+		return err
+	}
+	return b.commit(removal)
+}
+
+// WriteInPieces is Write for a batch of which a crash may leave a part.
+func (b *Badger) WriteInPieces(batch Batch) error {
 	pieces := b.db.NewWriteBatchAt(b.version.Load() + 1)
 	defer pieces.Cancel()
 	if err := apply(pieces, batch); err != nil {
@@ -37,7 +45,7 @@ func (b *Badger) applyRedo(batch, removal Batch) error {
 		return err
 	}
 	b.version.Add(1)
-	return b.commit(removal)
+	return nil
 }
 
 func (b *Badger) finishRedo() error {

@@ -206,7 +206,7 @@ func (w *world) checkOutcome(root core.ID) error {
 	result, _ := core.UnpackOne(end.Values)
 	added, _ := result.AsTable()
 	for _, m := range w.hosts {
-		count, _ := core.UnpackOne(maps.Collect(m.process.host.ScanStore())["count"])
+		count, _ := core.UnpackOne(maps.Collect(m.process.host.ScanStore(""))["count"])
 		if want := added.Field(m.name); count.String() != want.String() {
 			return fmt.Errorf("the counter on %s is %s after %s additions", m.name, count, want)
 		}
