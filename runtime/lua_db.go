@@ -48,23 +48,9 @@ func (s *Step) read(c *vm.Call, consume func(*sitedb.Rows) error) error {
 	if err = errors.Join(s.step.Here(), err); err != nil {
 		return err
 	}
-	attempt := func(snapshot *sitedb.Snapshot) error {
-		rows, err := snapshot.Query(statement.SQL, statement.Args...)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = rows.Close() }()
-		if err := CheckColumns(rows.Columns()); err != nil {
-			return err
-		}
-		if err := consume(rows); err != nil {
-			return err
-		}
-		return rows.Err()
-	}
 	return s.Block(func(ctx context.Context) error {
 		for began := time.Now(); ; {
-			err := s.host.site.Read(ctx, attempt)
+			err := s.host.site.Select(ctx, statement, consume)
 			if !errors.Is(err, sitedb.ErrLocked) || time.Since(began) > readPatience || !sleep(ctx, 100*time.Millisecond) {
 				return err
 			}
@@ -72,29 +58,15 @@ func (s *Step) read(c *vm.Call, consume func(*sitedb.Rows) error) error {
 	})
 }
 
-func (s *Step) resultTooLarge(hint string) error {
-	return fmt.Errorf("the result is larger than limits.agent_memory, which is %s; %s", s.host.config.Limits.AgentMemory, hint)
-}
-
 func dbQuery(s *Step, c *vm.Call) error {
-	const rowCost, valueCost = 80, 40 // roughly, in a Lua table
-	var list *vm.Table
+	var list *RowList
 	err := s.read(c, func(rows *sitedb.Rows) error {
-		list = vm.NewTable(0, 0)
-		for size := Size(0); rows.Next(); {
-			row := rows.Row()
-			size += rowCost
-			for _, value := range row {
-				if size += valueCost; value.Kind() >= sitedb.KindText {
-					size += Size(len(value.Text()))
-				}
-			}
-			if size > s.host.config.Limits.AgentMemory {
-				return s.resultTooLarge("read it with db.rows")
-			}
-			list.Append(LuaRow(rows.Columns(), row))
+		list = s.RowList("read it with db.rows")
+		err := list.Columns(rows.Columns())
+		for err == nil && rows.Next() {
+			err = list.Row(rows.Row())
 		}
-		return nil
+		return err
 	})
 	if err != nil {
 		return err
@@ -112,10 +84,13 @@ const (
 )
 
 func dbRows(s *Step, c *vm.Call) error {
-	var columns vm.Value
-	var chunks *vm.Table
-	err := s.read(c, func(rows *sitedb.Rows) error {
-		columns, chunks = stringList(rows.Columns()), vm.NewTable(0, 0)
+	var columns, chunks *vm.Table
+	most := s.host.config.Limits.AgentMemory
+	err := s.read(c, func(rows *sitedb.Rows) (err error) {
+		if columns, err = columnKeys(rows.Columns()); err != nil {
+			return err
+		}
+		chunks = vm.NewTable(0, 0)
 		var plain, packed []byte
 		for size, more := Size(0), true; more; {
 			if more = rows.Next(); more {
@@ -127,8 +102,8 @@ func dbRows(s *Step, c *vm.Call) error {
 				continue
 			}
 			packed, plain = s2.Encode(packed[:cap(packed)], plain), plain[:0]
-			if size += Size(len(packed)); size > s.host.config.Limits.AgentMemory {
-				return s.resultTooLarge("read it in parts")
+			if size += Size(len(packed)); size > most {
+				return resultTooLarge(most, "read it in parts")
 			}
 			chunks.Append(vm.String(string(packed)))
 		}
@@ -137,7 +112,7 @@ func dbRows(s *Step, c *vm.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.Return(c.Closure(nextRowName, columns, chunks.Value(), vm.Number(1), vm.String("")))
+	return c.Return(c.Closure(nextRowName, columns.Value(), chunks.Value(), vm.Number(1), vm.String("")))
 }
 
 var errDamagedRows = errors.New("the rows of this iterator are damaged")
@@ -156,17 +131,18 @@ func nextRow(c *vm.Call) error {
 			return c.Return(vm.Nil)
 		}
 	}
-	columns, row := make([]string, 0, 16), make([]sitedb.Value, 0, 16)
+	row := vm.NewTable(0, names.Len())
 	for i := 1; i <= names.Len(); i++ {
 		value, rest, err := sitedb.CutValue(unread)
 		if err != nil {
 			return errDamagedRows
 		}
-		columns, row, unread = append(columns, names.Index(i).String()), append(row, value), rest
+		row.Set(names.Index(i), luaValue(value))
+		unread = rest
 	}
-	c.Spend(10 * len(row))
+	c.Spend(10 * names.Len())
 	c.SetUpvalue(rowsUnread, vm.String(unread))
-	return c.Return(LuaRow(columns, row))
+	return c.Return(row.Value())
 }
 
 func nextChunk(c *vm.Call) (string, error) {
@@ -230,7 +206,7 @@ func itemsOf(list *vm.Table) ([]vm.Value, error) {
 	count, last := 0, 0.0
 	for key := range list.All() {
 		index, ok := key.AsNumber()
-		if !ok || index < 0 || index != float64(int(index)) {
+		if !ok || index < 1 || index != float64(int(index)) {
 			return nil, fmt.Errorf("a list was expected, and this table has the key %.40s", key)
 		}
 		count, last = count+1, max(last, index)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"strings"
+
+	"github.com/sojourn-agents/sojourn/vm/internal/numeral"
 )
 
 // Func is a function written in Go. It ends with Return or Wait, with nil for no results, or with
@@ -76,13 +78,13 @@ func (c *Call) Table(i int) (*Table, error) {
 // integer truncates an argument, within bounds that leave room to add two.
 func (c *Call) integer(i int) (int, error) {
 	n, err := c.Number(i)
-	if -1<<53 < n && n < 1<<53 {
+	if -numeral.MaxExact < n && n < numeral.MaxExact {
 		return int(n), err
 	}
 	if math.IsNaN(n) {
 		return 0, err
 	}
-	return int(math.Copysign(1<<53, n)), err
+	return int(math.Copysign(numeral.MaxExact, n)), err
 }
 
 func (c *Call) integerOr(i, otherwise int) (int, error) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"math"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -65,6 +66,14 @@ func Number(f float64) Value {
 		f = math.NaN()
 	}
 	return number(f)
+}
+
+// Integer makes a number, or beyond 2^53, where a number might lose digits, its decimal string.
+func Integer(n int64) Value {
+	if n < -numeral.MaxExact || n > numeral.MaxExact {
+		return String(strconv.FormatInt(n, 10))
+	}
+	return number(float64(n))
 }
 
 // number is for the results of arithmetic.

@@ -12,10 +12,6 @@ import (
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
-// luaAnswerLimit bounds the answer that fleet.query builds. The agent's own
-// memory limit applies only once the answer is whole.
-const luaAnswerLimit = 256 << 20
-
 // fleetQuery is fleet.query(sql, ...) and fleet.query{sql, ..., option = value}:
 // the rows, and with partial = true the names of the sites that they lack.
 //
@@ -27,18 +23,18 @@ func (s *Service) fleetQuery(step *runtime.Step, c *vm.Call) error {
 	if err != nil {
 		return err
 	}
-	sink := luaRows{list: vm.NewTable(0, 0)}
+	sink := luaRows{step.RowList("aggregate it in SQL, or read it in parts")}
 	var outcome Outcome
 	if err := step.Block(func(ctx context.Context) (err error) {
-		outcome, err = s.Query(ctx, request, &sink)
+		outcome, err = s.Query(ctx, request, sink)
 		return err
 	}); err != nil {
 		return err
 	}
 	if !request.Partial {
-		return c.Return(sink.list.Value())
+		return c.Return(sink.Value())
 	}
-	return c.Return(sink.list.Value(), luaList(outcome.Missing.sites()))
+	return c.Return(sink.Value(), luaList(outcome.Missing.sites()))
 }
 
 func luaRequest(c *vm.Call) (r Request, err error) {
@@ -97,26 +93,6 @@ func luaDuration(option string, value vm.Value) (time.Duration, error) {
 }
 
 // luaRows is a Sink that makes a list of rows keyed by column name.
-type luaRows struct {
-	columns []string
-	list    *vm.Table
-	size    int
-}
+type luaRows struct{ *runtime.RowList }
 
-func (l *luaRows) Columns(names []string) error { l.columns = names; return nil }
-func (l *luaRows) Flush() error                 { return nil }
-
-func (l *luaRows) Row(values []sitedb.Value) error {
-	const perRow, perValue = 96, 48
-	l.size += perRow + perValue*len(values)
-	for _, value := range values {
-		if kind := value.Kind(); kind == sitedb.KindText || kind == sitedb.KindBlob {
-			l.size += len(value.Text())
-		}
-	}
-	if l.size > luaAnswerLimit {
-		return fmt.Errorf("the answer is over %d MiB; aggregate it in SQL, or read it in parts", luaAnswerLimit>>20)
-	}
-	l.list.Append(runtime.LuaRow(l.columns, values))
-	return nil
-}
+func (luaRows) Flush() error { return nil }

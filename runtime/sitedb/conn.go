@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"iter"
 	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
@@ -29,15 +26,9 @@ const (
 	maxCachedStatements = 128
 	maxCachedSQL        = 128 << 10
 
-	// insertBatch is the number of rows per INSERT in bulk loads.
-	insertBatch = 64
-
 	// MaxParams is the most parameters that SQLite takes in one statement.
 	MaxParams = 32766
 )
-
-// RegisterFunctions has setup run on every SQLite connection opened from now on.
-func RegisterFunctions(setup func(*sqlite3.Conn) error) { sqlite3.AutoExtension(setup) }
 
 // OpenScratch opens a private SQLite database. With no path it is temporary: it
 // spills to disk as it grows and vanishes when closed. Otherwise it is a WAL
@@ -247,78 +238,6 @@ func (c *conn) integer(sql string) (n int64, err error) {
 	return n, err
 }
 
-// insert adds rows many to a statement, which halves the cost of each.
-func (c *conn) insert(table string, columns []string, rows iter.Seq[[]Value], p *policy) error {
-	width := len(columns)
-	batch := make([]Value, 0, width*min(insertBatch, MaxParams/width))
-	tuple := "(" + strings.Repeat("?,", width-1) + "?)"
-	head := fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", table, quoteNames(columns), tuple)
-	full := head + strings.Repeat(","+tuple, cap(batch)/width-1)
-	// Held for the whole load, since the cache would clear every parameter after each use.
-	held := map[string]*statement{}
-	defer func() {
-		for _, s := range held {
-			c.release(s)
-		}
-	}()
-	run := func(sql string, args []Value) (err error) {
-		s := held[sql]
-		if s == nil {
-			if s, err = c.prepare(sql, p); err != nil {
-				return err
-			}
-			held[sql] = s
-		}
-		if err := BindAll(s.Stmt, args); err != nil {
-			return Explain(err)
-		}
-		_, err = (&sqliteCursor{conn: c, statement: s, policy: p}).next()
-		_ = s.Reset() // it only repeats err
-		return err
-	}
-	var done int64
-	flush := func() error {
-		if len(batch) == cap(batch) {
-			err := run(full, batch)
-			if err == nil {
-				done += int64(len(batch) / width)
-				return nil
-			}
-			if !errors.Is(err, sqlite3.CONSTRAINT) && !errors.Is(err, sqlite3.MISMATCH) || c.GetAutocommit() {
-				return err
-			}
-			// One by one, to find the row at fault.
-		}
-		for row := range slices.Chunk(batch, width) {
-			if err := run(head, row); err != nil {
-				return &rowError{index: done, error: err}
-			}
-			done++
-		}
-		return nil
-	}
-	for row := range rows {
-		if len(row) != width {
-			return fmt.Errorf("a row of %d values does not fit the %d columns of %s", len(row), width, table)
-		}
-		if batch = append(batch, row...); len(batch) == cap(batch) {
-			if err := flush(); err != nil {
-				return err
-			}
-			batch = batch[:0]
-		}
-	}
-	return flush()
-}
-
-// rowError blames one row of a bulk insert, counted from 0.
-type rowError struct {
-	error
-	index int64
-}
-
-func (e *rowError) Unwrap() error { return e.error }
-
 type sqliteCursor struct {
 	conn      *conn
 	statement *statement
@@ -355,77 +274,4 @@ func (c *sqliteCursor) read(row []Value) []Value {
 func (c *sqliteCursor) close() error {
 	c.conn.release(c.statement)
 	return nil
-}
-
-// idleTime is how long an unused connection keeps its memory.
-const idleTime = 20 * time.Second
-
-// pool keeps idle connections for a while.
-type pool struct {
-	mu     sync.Mutex
-	idle   []idleConn // oldest first
-	timer  *time.Timer
-	closed bool
-}
-
-type idleConn struct {
-	*conn
-	since time.Time
-}
-
-// take returns an idle connection opened for key, or nil. Others are out of date.
-func (p *pool) take(key string) *conn {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.idle) > 0 {
-		c := p.idle[len(p.idle)-1].conn
-		p.idle = p.idle[:len(p.idle)-1]
-		if c.key == key {
-			return c
-		}
-		c.close()
-	}
-	return nil
-}
-
-// give takes c back, ending any transaction that it has open.
-func (p *pool) give(c *conn) {
-	if !c.broken {
-		c.SetInterrupt(context.Background())
-		c.broken = !c.GetAutocommit() && c.do("ROLLBACK") != nil
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if c.broken || p.closed {
-		c.close()
-		return
-	}
-	p.idle = append(p.idle, idleConn{c, time.Now()})
-	if p.timer == nil {
-		p.timer = time.AfterFunc(idleTime, p.trim)
-	}
-}
-
-func (p *pool) trim() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.idle) > 0 && time.Since(p.idle[0].since) >= idleTime {
-		p.idle[0].close()
-		p.idle = slices.Delete(p.idle, 0, 1)
-	}
-	if p.timer = nil; len(p.idle) > 0 {
-		p.timer = time.AfterFunc(idleTime, p.trim)
-	}
-}
-
-func (p *pool) close() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, c := range p.idle {
-		c.close()
-	}
-	if p.timer != nil {
-		p.timer.Stop()
-	}
-	p.idle, p.closed = nil, true
 }

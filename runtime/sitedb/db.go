@@ -175,7 +175,7 @@ func (db *DB) Version(ctx context.Context) (version string, proved bool) {
 		return "", false
 	}
 	text := fmt.Appendf(nil, "%s %d %s", db.nonce, o.edition, own)
-	for _, m := range o.elsewhere(db) {
+	for _, m := range o.elsewhere {
 		version, proved := m.from.Version(ctx)
 		if !proved {
 			return "", false

@@ -131,6 +131,9 @@ func TestImportRefusals(t *testing.T) {
 		{"t", "{\"a\":1}\n{\"a\":}\n", "line 2: invalid character"},
 		{"t", "{\"a\":1}\n{\"a\":1,\"a\":2}\n", "line 2: the key"},
 		{"t", "[{\"a\":1},\n{\"a\":1}", "ends in the middle"},
+		{"t", "{\"a\":1}\n\n{\"a\":\"caf\xe9\"}\n", "line 3: this is not UTF-8"},
+		{"t", "{\"a\":1}\n{\"a\":\"\\ud800 alone\"}\n", "line 2: invalid surrogate"},
+		{"t", strings.Repeat("{\"a\":1}\n", 40000) + "7\n", "line 40001: each row must be"},
 		{"_sojourn_t", "a\n1\n", "reserved"},
 		{"kept", "id,cost\n1,2\n", `no column "cost"`},
 		{"kept", "id,price\n1,2\n2,n/a\n", "line 3: column price"},
@@ -143,7 +146,9 @@ func TestImportRefusals(t *testing.T) {
 	}
 	expect(t, db, "SELECT (SELECT count(*) FROM kept), count(*) FROM sqlite_schema", "0,1")
 
-	_, err := importText(t, db, "t", "a;b;c\ncaf\xe9;1.234;01/02/2024\n", ImportOptions{Encoding: "windows-1252", Decimal: ",", Dates: "dmy"})
+	_, err := importText(t, db, "t", "a\ncaf\xe9\n", ImportOptions{Encoding: "utf-8"})
+	refused(t, "the wrong encoding", err, "line 2: this is not UTF-8")
+	_, err = importText(t, db, "t", "a;b;c\ncaf\xe9;1.234;01/02/2024\n", ImportOptions{Encoding: "windows-1252", Decimal: ",", Dates: "dmy"})
 	check(t, err)
 	expect(t, db, "SELECT * FROM t", "'café',1234,'2024-02-01'")
 }

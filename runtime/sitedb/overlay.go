@@ -14,6 +14,8 @@ type overlay struct {
 	edition uint64
 	mounts  map[string]*mount // by folded name
 	faults  map[string]error
+
+	elsewhere []*mount // the mounts that are in another database, in a fixed order
 }
 
 type mount struct {
@@ -54,6 +56,11 @@ func (db *DB) editOverlay(edit func(*overlay)) {
 	old := db.overlay.Load()
 	o := &overlay{edition: old.edition + 1, mounts: maps.Clone(old.mounts), faults: maps.Clone(old.faults)}
 	edit(o)
+	for _, name := range slices.Sorted(maps.Keys(o.mounts)) {
+		if m := o.mounts[name]; m.from != db {
+			o.elsewhere = append(o.elsewhere, m)
+		}
+	}
 	db.overlay.Store(o)
 }
 
@@ -67,17 +74,6 @@ func (o *overlay) checkWrite(c Config, table string) error {
 		return errNotWritable(table)
 	}
 	return nil
-}
-
-// elsewhere lists the mounts that are not in db itself, in a fixed order.
-func (o *overlay) elsewhere(db *DB) []*mount {
-	var mounts []*mount
-	for _, name := range slices.Sorted(maps.Keys(o.mounts)) {
-		if m := o.mounts[name]; m.from != db {
-			mounts = append(mounts, m)
-		}
-	}
-	return mounts
 }
 
 // describe returns the mounted table, or nil while it is missing or out of

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/sqltext"
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/pushdown"
 )
 
 // frontEnd returns a SQLite connection in which to run this transaction's queries.
@@ -28,20 +28,20 @@ func (t *postgresTx) frontEnd() (c *conn, err error) {
 	return c, nil
 }
 
-func constantOf(v Value) sqltext.Constant {
+func constantOf(v Value) pushdown.Constant {
 	switch v.kind {
 	case KindInt:
-		return sqltext.IntConstant(v.Int())
+		return pushdown.IntConstant(v.Int())
 	case KindFloat:
-		return sqltext.FloatConstant(v.Float())
+		return pushdown.FloatConstant(v.Float())
 	case KindText:
-		return sqltext.TextConstant(v.bytes)
+		return pushdown.TextConstant(v.bytes)
 	}
-	return sqltext.Constant{}
+	return pushdown.Constant{}
 }
 
-func constantsOf(values []Value) []sqltext.Constant {
-	constants := make([]sqltext.Constant, len(values))
+func constantsOf(values []Value) []pushdown.Constant {
+	constants := make([]pushdown.Constant, len(values))
 	for i, v := range values {
 		constants[i] = constantOf(v)
 	}
@@ -49,10 +49,10 @@ func constantsOf(values []Value) []sqltext.Constant {
 }
 
 // divide shares a query between the server and SQLite, if it can.
-func (s *Snapshot) divide(tx *postgresTx, sql string, args []Value, partials string) *sqltext.Division {
-	return sqltext.Divide(sql, constantsOf(args), sqltext.Site{
+func (s *Snapshot) divide(tx *postgresTx, sql string, args []Value, partials string) *pushdown.Division {
+	return pushdown.Divide(sql, constantsOf(args), pushdown.Site{
 		Partials: "temp." + partials,
-		Table: func(name string) *sqltext.Table {
+		Table: func(name string) *pushdown.Table {
 			if t := tx.catalog.schema.Table(name); t != nil && !listed(s.temps, name) {
 				return &tx.catalog.tables[t.Name].Table
 			}
@@ -74,7 +74,7 @@ func (c *conn) isScalar(function string) bool {
 
 // finishGrouped has the server aggregate, and returns the answer made from that.
 // It returns nil if the server met something that SQLite treats differently.
-func (s *Snapshot) finishGrouped(tx *postgresTx, d *sqltext.Division, partials string, args []Value) (*Rows, error) {
+func (s *Snapshot) finishGrouped(tx *postgresTx, d *pushdown.Division, partials string, args []Value) (*Rows, error) {
 	columns := make([]Column, len(d.Outputs))
 	for i, output := range d.Outputs {
 		if output.Table != "" {
@@ -117,11 +117,11 @@ func (t *postgresTx) scan(r scanRequest, hints *scanHints) (*Rows, error) {
 		var sql string
 		switch {
 		case c.op == "IN":
-			sql = sqltext.Among(column, constantsOf(c.values))
-		case c.op[0] == '<' && slices.Contains([]sqltext.Type{sqltext.Text, sqltext.Padded, sqltext.UUID}, column.Type):
+			sql = pushdown.Among(column, constantsOf(c.values))
+		case c.op[0] == '<' && slices.Contains([]pushdown.Type{pushdown.Text, pushdown.Padded, pushdown.UUID}, column.Type):
 			// See scanRequest.sqlite.
 		default:
-			sql = sqltext.Compare(column, c.op, constantOf(c.values[0]))
+			sql = pushdown.Compare(column, c.op, constantOf(c.values[0]))
 		}
 		if sql != "" && !slices.Contains(conditions, sql) {
 			conditions = append(conditions, sql)

@@ -3,7 +3,7 @@ package sitedb
 import (
 	"slices"
 
-	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/sqltext"
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/pushdown"
 )
 
 // postgresCatalog is a Schema with what the server needs to be told about each table.
@@ -14,7 +14,7 @@ type postgresCatalog struct {
 }
 
 type postgresTable struct {
-	sqltext.Table
+	pushdown.Table
 	indexed []string // columns that lead an index
 }
 
@@ -92,7 +92,7 @@ func (t *postgresTx) readCatalog() (*postgresCatalog, error) {
 			if t.server.config.exposes(name) && !taken[FoldName(name)] {
 				table = &Table{Name: name, Native: QuoteName(space) + "." + QuoteName(relation), View: row[4].Int() != 0, Volatile: row[5].Int() != 0}
 				tables = append(tables, table)
-				cat.tables[name] = &postgresTable{Table: sqltext.Table{Native: table.Native}}
+				cat.tables[name] = &postgresTable{Table: pushdown.Table{Native: table.Native}}
 			}
 			byID[id], taken[FoldName(name)] = table, true
 		}
@@ -104,12 +104,12 @@ func (t *postgresTx) readCatalog() (*postgresCatalog, error) {
 			Name: row[6].Text(), Type: row[7].Text(), Affinity: affinityOfPostgres(kind), Collation: "BINARY",
 			NotNull: row[9].Int() != 0, Generated: row[10].Int() != 0,
 		}
-		if bytewise := row[11].Int() != 0; !bytewise && (kind == sqltext.Text || kind == sqltext.Padded) {
-			kind = sqltext.Unordered
+		if bytewise := row[11].Int() != 0; !bytewise && (kind == pushdown.Text || kind == pushdown.Padded) {
+			kind = pushdown.Unordered
 		}
 		table.Columns = append(table.Columns, c)
 		native := cat.tables[table.Name]
-		native.Columns = append(native.Columns, sqltext.Column{Name: c.Name, Native: QuoteName(c.Name), Type: kind, NotNull: c.NotNull})
+		native.Columns = append(native.Columns, pushdown.Column{Name: c.Name, Native: QuoteName(c.Name), Type: kind, NotNull: c.NotNull})
 	})
 	if err != nil {
 		return nil, err

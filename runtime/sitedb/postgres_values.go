@@ -12,27 +12,27 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/sqltext"
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/pushdown"
 )
 
-var postgresTypes = map[uint32]sqltext.Type{
-	pgtype.Int2OID: sqltext.Integer, pgtype.Int4OID: sqltext.Integer, pgtype.Int8OID: sqltext.Integer,
-	pgtype.BoolOID:   sqltext.Boolean,
-	pgtype.Float4OID: sqltext.Float4, pgtype.Float8OID: sqltext.Float8, pgtype.NumericOID: sqltext.Numeric,
-	pgtype.TextOID: sqltext.Text, pgtype.VarcharOID: sqltext.Text, pgtype.BPCharOID: sqltext.Padded,
-	pgtype.DateOID: sqltext.Date, pgtype.TimestampOID: sqltext.Timestamp, pgtype.TimestamptzOID: sqltext.TimestampTZ,
-	pgtype.UUIDOID: sqltext.UUID, pgtype.ByteaOID: sqltext.Bytes,
+var postgresTypes = map[uint32]pushdown.Type{
+	pgtype.Int2OID: pushdown.Integer, pgtype.Int4OID: pushdown.Integer, pgtype.Int8OID: pushdown.Integer,
+	pgtype.BoolOID:   pushdown.Boolean,
+	pgtype.Float4OID: pushdown.Float4, pgtype.Float8OID: pushdown.Float8, pgtype.NumericOID: pushdown.Numeric,
+	pgtype.TextOID: pushdown.Text, pgtype.VarcharOID: pushdown.Text, pgtype.BPCharOID: pushdown.Padded,
+	pgtype.DateOID: pushdown.Date, pgtype.TimestampOID: pushdown.Timestamp, pgtype.TimestamptzOID: pushdown.TimestampTZ,
+	pgtype.UUIDOID: pushdown.UUID, pgtype.ByteaOID: pushdown.Bytes,
 }
 
-func affinityOfPostgres(t sqltext.Type) Affinity {
+func affinityOfPostgres(t pushdown.Type) Affinity {
 	switch t {
-	case sqltext.Integer, sqltext.Boolean:
+	case pushdown.Integer, pushdown.Boolean:
 		return AffinityInteger
-	case sqltext.Float4, sqltext.Float8:
+	case pushdown.Float4, pushdown.Float8:
 		return AffinityReal
-	case sqltext.Numeric:
+	case pushdown.Numeric:
 		return AffinityNumeric
-	case sqltext.Bytes:
+	case pushdown.Bytes:
 		return AffinityBlob
 	}
 	return AffinityText
@@ -41,36 +41,36 @@ func affinityOfPostgres(t sqltext.Type) Affinity {
 var errInexact = errors.New("has no exact equivalent in SQLite; expose it through a view that rounds it or casts it to text")
 
 // fromPostgres converts a value from the server's text format.
-func fromPostgres(t sqltext.Type, text []byte) (Value, error) {
+func fromPostgres(t pushdown.Type, text []byte) (Value, error) {
 	if text == nil {
 		return Value{}, nil
 	}
 	switch t {
-	case sqltext.Integer:
+	case pushdown.Integer:
 		n, err := strconv.ParseInt(string(text), 10, 64)
 		return Int(n), err
-	case sqltext.Boolean:
+	case pushdown.Boolean:
 		if string(text) == "t" {
 			return Int(1), nil
 		}
 		return Int(0), nil
-	case sqltext.Float4, sqltext.Float8:
+	case pushdown.Float4, pushdown.Float8:
 		f, err := strconv.ParseFloat(string(text), 64)
 		if math.IsNaN(f) {
 			err = errInexact
 		}
 		return Float(f), err
-	case sqltext.Numeric:
+	case pushdown.Numeric:
 		return fromNumeric(text)
-	case sqltext.Padded:
+	case pushdown.Padded:
 		text = bytes.TrimRight(text, " ")
-	case sqltext.Date, sqltext.Timestamp, sqltext.TimestampTZ:
+	case pushdown.Date, pushdown.Timestamp, pushdown.TimestampTZ:
 		// Other years would sort wrongly as text.
 		if !bytes.HasSuffix(text, []byte("infinity")) && (bytes.IndexByte(text, '-') != 4 || bytes.HasSuffix(text, []byte("BC"))) {
 			return Value{}, errInexact
 		}
 		text = bytes.TrimSuffix(text, []byte("+00"))
-	case sqltext.Bytes:
+	case pushdown.Bytes:
 		b, err := hex.AppendDecode(nil, bytes.TrimPrefix(text, []byte(`\x`)))
 		return Blob(b), err
 	}
@@ -152,7 +152,7 @@ type postgresCursor struct {
 	tx     *postgresTx
 	result *pgconn.ResultReader
 	names  []string
-	types  []sqltext.Type
+	types  []pushdown.Type
 	row    []Value
 	tag    pgconn.CommandTag
 

@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"iter"
 	"slices"
-	"unsafe"
 )
 
 // Snapshot is one state of the database, for untrusted SELECTs in SQLite's
@@ -37,7 +34,40 @@ type mergedSchema struct {
 
 // Read calls fn with a snapshot. If it fails, discard the rows that fn saw.
 func (db *DB) Read(ctx context.Context, fn func(*Snapshot) error) error {
-	return db.read(ctx, glancing, fn)
+	version, _ := db.Version(ctx)
+	return db.read(ctx, glancing, func(s *Snapshot) error {
+		s.version = version
+		return fn(s)
+	})
+}
+
+// Select is Read for one SELECT, at half the cost. It may call consume a second time, to start afresh.
+func (db *DB) Select(ctx context.Context, statement Statement, consume func(*Rows) error) error {
+	attempt := func(s *Snapshot) error {
+		rows, err := s.Query(statement.SQL, statement.Args...)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(consume(rows), rows.Close())
+	}
+	if err := db.read(ctx, glancing, attempt); !errors.Is(err, errChanged) {
+		return err
+	}
+	return db.read(ctx, reading, attempt)
+}
+
+// Query is Select for a small result, which it collects.
+func (db *DB) Query(ctx context.Context, sql string, args ...Value) (columns []string, all [][]Value, err error) {
+	err = db.Select(ctx, Statement{sql, args}, func(rows *Rows) error {
+		for columns, all = rows.Columns(), nil; rows.Next(); {
+			all = append(all, slices.Clone(rows.Row()))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return columns, all, nil
 }
 
 func (db *DB) read(ctx context.Context, mode txMode, fn func(*Snapshot) error) (err error) {
@@ -62,36 +92,6 @@ func (db *DB) read(ctx context.Context, mode txMode, fn func(*Snapshot) error) (
 	return Explain(err)
 }
 
-// Query runs one SELECT and collects its rows.
-func (db *DB) Query(ctx context.Context, sql string, args ...Value) (columns []string, rows [][]Value, err error) {
-	collect := func(s *Snapshot) error {
-		rows = nil
-		result, err := s.Query(sql, args...)
-		if err != nil {
-			return err
-		}
-		columns = result.Columns()
-		for size := 0; result.Next(); {
-			row := slices.Clone(result.Row())
-			for _, v := range row {
-				size += int(unsafe.Sizeof(v)) + len(v.bytes)
-			}
-			if size > heapLimit {
-				return ErrMemory
-			}
-			rows = append(rows, row)
-		}
-		return result.Err()
-	}
-	if err = db.read(ctx, glancing, collect); errors.Is(err, errChanged) {
-		err = db.read(ctx, reading, collect)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	return columns, rows, nil
-}
-
 // Schema describes the tables that Read can see.
 func (db *DB) Schema(ctx context.Context) (schema *Schema, err error) {
 	own := emptyCatalog.schema
@@ -108,29 +108,11 @@ func (db *DB) Schema(ctx context.Context) (schema *Schema, err error) {
 	return schema, err
 }
 
-// EstimateRows guesses the size of a table without reading it. It gives 0 if it cannot.
-func (db *DB) EstimateRows(ctx context.Context, table string) (rows int64) {
-	if m := db.overlay.Load().mounts[FoldName(table)]; m != nil && m.from != db {
-		return m.from.EstimateRows(ctx, table)
-	}
-	_ = db.Glance(ctx, func(tx *Tx) error {
-		schema, err := tx.Schema()
-		if err != nil {
-			return err
-		}
-		if t := schema.Table(table); t != nil {
-			rows, err = tx.inner.estimateRows(t)
-		}
-		return err
-	})
-	return rows
-}
-
 // withMounts adds mounted tables to a site's own, and says where each comes from.
 func (db *DB) withMounts(ctx context.Context, own *Schema, o *overlay) (*Schema, map[*Table]*DB, error) {
 	var mounted []*Table
 	origins := map[*Table]*DB{}
-	for _, m := range o.elsewhere(db) {
+	for _, m := range o.elsewhere {
 		t, err := m.describe(ctx)
 		if err != nil {
 			return nil, nil, err
@@ -152,7 +134,6 @@ func (db *DB) withMounts(ctx context.Context, own *Schema, o *overlay) (*Schema,
 
 func (db *DB) snapshot(ctx context.Context, mode txMode) (_ *Snapshot, err error) {
 	s := &Snapshot{ctx: ctx, db: db}
-	s.version, _ = db.Version(ctx)
 	o := db.overlay.Load()
 	if s.tx, err = db.engine.begin(ctx, mode, lockPatience); err != nil {
 		return nil, err
@@ -261,49 +242,6 @@ func (s *Snapshot) Schema() (*Schema, error) { return s.schema, nil }
 // Postgres reports whether the site's own tables are in PostgreSQL, which does the
 // filtering, joining and grouping of an aggregate faster than its caller could.
 func (s *Snapshot) Postgres() bool { return s.db.Postgres() }
-
-// TempTable gives the snapshot a table of its own.
-func (s *Snapshot) TempTable(name string, columns []Column, rows iter.Seq[[]Value]) error {
-	return s.LookupTable(name, columns, Lookup{}, rows)
-}
-
-// IsTemp reports whether the snapshot has been given a table of that name.
-func (s *Snapshot) IsTemp(name string) bool { return listed(s.temps, name) }
-
-// Lookup says how a temporary table will be searched.
-type Lookup struct {
-	Columns []int // by these, for equality
-	Unique  bool  // the one column holds distinct integers, so it can be the rowid
-	// Small lets SQLite know how few the rows are, so that it may start a join from
-	// them. Otherwise it scans the other side and looks rows up here.
-	Small bool
-}
-
-// LookupTable is TempTable with an index.
-func (s *Snapshot) LookupTable(name string, columns []Column, by Lookup, rows iter.Seq[[]Value]) error {
-	table, definition := "temp."+QuoteName(name), declareColumns(columns)
-	var key []string
-	for _, i := range by.Columns {
-		key = append(key, columns[i].Name)
-	}
-	var finish string
-	if by.Unique {
-		definition += ", PRIMARY KEY (" + quoteNames(key) + ")"
-	} else if key != nil {
-		finish = fmt.Sprintf("CREATE INDEX temp.%s ON %s (%s);", QuoteName(name+" lookup"), QuoteName(name), quoteNames(key))
-	}
-	if by.Small {
-		finish += "ANALYZE " + table
-	}
-	if err := s.conn.explain(s.conn.Exec(fmt.Sprintf("CREATE TABLE %s (%s)", table, definition))); err != nil {
-		return err
-	}
-	s.temps = append(s.temps, name)
-	if err := s.conn.insert(table, columnNames(columns), rows, nil); err != nil || finish == "" {
-		return err
-	}
-	return s.conn.explain(s.conn.Exec(finish))
-}
 
 // Version returns what DB.Version gave for exactly this state. It is not proved
 // if the database has changed since, or a query read a Volatile table.

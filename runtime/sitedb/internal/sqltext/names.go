@@ -1,9 +1,21 @@
 package sqltext
 
 import (
+	"strings"
+
 	"github.com/sqlc-dev/meyer/ast"
 	"github.com/sqlc-dev/meyer/parser"
 )
+
+// Fold lowers the ASCII letters of a name, which is how SQLite compares names.
+func Fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if 'A' <= r && r <= 'Z' {
+			return r + 'a' - 'A'
+		}
+		return r
+	}, name)
+}
 
 // Objects lists the tables, views, indexes and triggers that a SQLite statement names.
 func Objects(sql string) ([]string, error) {

@@ -56,7 +56,7 @@ func (r *reading) add(n number, line int, cell string) {
 	case Real:
 		r.fractions = true
 	default:
-		r.huge = r.huge || n.integer > maxExact || n.integer < -maxExact
+		r.huge = r.huge || !FitsFloat(n.integer)
 	}
 	r.spaced = r.spaced || n.spaced
 }

@@ -43,7 +43,8 @@ type File struct {
 	header    record
 	padded    bool // a space follows each delimiter
 	totalLine int
-	all       []*Column // by position in a record
+	all       []*Column      // by position in a record
+	positions map[string]int // by name, in lower case
 }
 
 // Progress is told how many bytes of a file a pass has read.
@@ -51,7 +52,7 @@ type Progress func(bytes int64)
 
 // Survey reads the whole of text. Settle each column before calling Read.
 func Survey(ctx context.Context, text *io.SectionReader, o Options, progress Progress) (*File, error) {
-	f := &File{options: o, text: text, delimiter: ','}
+	f := &File{options: o, text: text, delimiter: ',', positions: map[string]int{}}
 	if err := f.readHead(); err != nil {
 		return nil, err
 	}
@@ -81,8 +82,8 @@ func Survey(ctx context.Context, text *io.SectionReader, o Options, progress Pro
 			continue
 		}
 		for n := i + 1; c.Name == ""; n++ {
-			if name := fmt.Sprint("column", n); f.find(name) < 0 {
-				c.Name = name
+			if name := fmt.Sprint("column", n); !f.has(name) {
+				c.Name, f.positions[name] = name, i
 			}
 		}
 		f.Columns = append(f.Columns, c)
@@ -126,7 +127,7 @@ func (f *File) readHead() error {
 	if format == "" {
 		format = map[string]string{".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}[strings.ToLower(filepath.Ext(o.Name))]
 	}
-	if f.json = format == "jsonl" || format == "" && strings.HasPrefix(strings.TrimLeft(head, jsonSpace+"["), "{"); f.json {
+	if f.json = format == "jsonl" || format == "" && strings.HasPrefix(strings.TrimLeft(head, " \t\r\n["), "{"); f.json {
 		return nil
 	}
 	if format == "tsv" {
@@ -135,56 +136,61 @@ func (f *File) readHead() error {
 	return f.readLayout(head)
 }
 
-func (f *File) find(name string) int {
-	return slices.IndexFunc(f.all, func(c *Column) bool { return strings.EqualFold(c.Name, name) })
+func (f *File) has(name string) bool {
+	_, found := f.positions[strings.ToLower(name)]
+	return found
 }
 
 func (f *File) addColumn(name string) error {
 	if len(f.all) == maxColumns {
 		return fmt.Errorf("there are more than %d columns", maxColumns)
 	}
-	f.all = append(f.all, &Column{Name: strings.Clone(name), EmptyIsNull: !f.json, index: len(f.all)})
+	name = strings.Clone(name)
+	f.positions[strings.ToLower(name)] = len(f.all)
+	f.all = append(f.all, &Column{Name: name, EmptyIsNull: !f.json, index: len(f.all)})
 	return nil
 }
 
 // placeKey finds or makes the column of a JSON key.
-func (f *File) placeKey(key string, position int) (int, error) {
-	if position < len(f.all) && f.all[position].Name == key {
+func (f *File) placeKey(key []byte, position int) (int, error) {
+	if position < len(f.all) && f.all[position].Name == string(key) {
 		return position, nil
 	}
-	if i := f.find(key); i >= 0 {
+	if i, found := f.positions[strings.ToLower(string(key))]; found {
 		return i, nil
 	}
-	if key == "" {
+	if len(key) == 0 {
 		return 0, errors.New("a key is empty")
 	}
-	return len(f.all), f.addColumn(key)
+	i := len(f.all)
+	return i, f.addColumn(string(key))
 }
+
+func (f *File) open() io.Reader { return io.NewSectionReader(f.text, 0, f.text.Size()) }
 
 // each calls fn for every row of data.
 func (f *File) each(ctx context.Context, first bool, progress Progress, fn func(*record) error) error {
-	cut := cutDelimited(f.delimiter)
+	var s source = newScanner(f.open(), f.delimiter)
 	if f.json {
-		cut = cutObject(f.placeKey, first)
+		s = newObjects(f)
 	}
-	s := newScanner(io.NewSectionReader(f.text, 0, f.text.Size()), cut)
+	r := new(record)
 	named := len(f.header.cells) // cells that a row must have: the last ones may be nameless
 	for named > 0 && strings.TrimSpace(f.header.cells[named-1]) == "" {
 		named--
 	}
 	for read := int64(0); ; {
-		if err := s.next(); errors.Is(err, io.EOF) {
+		if err := s.next(r); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		if read != s.read {
-			if read = s.read; ctx.Err() != nil {
+		if read != s.offset() {
+			if read = s.offset(); ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
 			progress(read)
 		}
-		r := &s.record
 		if !f.json {
 			if r.line <= f.header.line || r.line == f.totalLine || r.blank() {
 				continue

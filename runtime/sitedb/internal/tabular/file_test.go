@@ -26,10 +26,11 @@ func TestScannerAgreesWithEncodingCSV(t *testing.T) {
 	if err := w.WriteAll(rows); err != nil {
 		t.Fatal(err)
 	}
-	s := newScanner(&text, cutDelimited(','))
+	s := newScanner(&text, ',')
+	var r record
 	for i, want := range rows {
-		if err := s.next(); err != nil || !slices.Equal(s.cells, want) || s.record.line != i+1 {
-			t.Fatalf("row %d: line %d has %q, %v; want %q", i+1, s.record.line, s.cells, err, want)
+		if err := s.next(&r); err != nil || !slices.Equal(r.cells, want) || r.line != i+1 {
+			t.Fatalf("row %d: line %d has %q, %v; want %q", i+1, r.line, r.cells, err, want)
 		}
 	}
 }

@@ -12,9 +12,9 @@ import (
 const sampleRows = 100
 
 func sample(head string, delimiter byte) (rows []record) {
-	s := newScanner(strings.NewReader(strings.ToValidUTF8(head, "?")), cutDelimited(delimiter))
-	for len(rows) < sampleRows && s.next() == nil {
-		rows = append(rows, record{line: s.record.line, cells: slices.Clone(s.cells)})
+	s := newScanner(strings.NewReader(strings.ToValidUTF8(head, "?")), delimiter)
+	for r := (record{}); len(rows) < sampleRows && s.next(&r) == nil; r = (record{}) {
+		rows = append(rows, r)
 	}
 	return rows
 }
@@ -113,9 +113,9 @@ func (f *File) readLayout(head string) error {
 	rows := sample(head, f.delimiter)
 	h := findHeader(rows)
 	if h < 0 {
-		s := newScanner(strings.NewReader(head), cutDelimited(f.delimiter))
+		s := newScanner(strings.NewReader(head), f.delimiter)
 		for {
-			if err := s.next(); errors.Is(err, io.EOF) {
+			if err := s.next(new(record)); errors.Is(err, io.EOF) {
 				return errEmpty
 			} else if err != nil {
 				return err
@@ -133,7 +133,7 @@ func (f *File) readLayout(head string) error {
 	f.padded = len(header.cells) > 1 && !slices.ContainsFunc(header.cells[1:], func(cell string) bool { return !strings.HasPrefix(cell, " ") })
 	for _, cell := range header.cells {
 		name := strings.TrimSpace(cell)
-		if name != "" && f.find(name) >= 0 {
+		if name != "" && f.has(name) {
 			return fmt.Errorf("line %d: two columns are named %q", header.line, name)
 		}
 		if err := f.addColumn(name); err != nil {

@@ -41,8 +41,8 @@ type number struct {
 	real    float64
 }
 
-// maxExact bounds the integers that a float holds.
-const maxExact = 1 << 53
+// FitsFloat reports whether n is among the integers of which a float skips none.
+func FitsFloat(n int64) bool { return -1<<53 <= n && n <= 1<<53 }
 
 func (n number) cell() Cell { return Cell{Kind: n.kind, Int: n.integer, Float: n.real} }
 

@@ -1,8 +1,6 @@
 package tabular
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -43,34 +41,46 @@ func (r *record) blank() bool {
 	return true
 }
 
-// cutter reads the record at the start of text, and returns its length. It may
-// move r.line on to where the record really starts.
-type cutter func(text string, final bool, r *record) (n int, err error)
+// A source gives the records of a file, one after another.
+type source interface {
+	// next returns io.EOF after the last record.
+	next(r *record) error
+	// offset is about how many bytes it has read.
+	offset() int64
+}
 
-// scanner feeds a cutter with large strings, so that cells need no copies.
+var errEncoding = errors.New("this is not UTF-8; save the file as UTF-8, or name its encoding, as in --encoding windows-1252")
+
+// scanner is the source for CSV and TSV. It differs from encoding/csv in taking a quote inside a
+// cell, as in 5" nail, while still refusing a quoted cell that never ends. It cuts its cells out
+// of large strings, so that they need no copies.
 type scanner struct {
-	source io.Reader
-	cut    cutter
+	input     io.Reader
+	delimiter byte
+	stops     [256]bool
+
 	text   string
 	buffer []byte
 	final  bool
 	read   int64
 	line   int // of the start of text
-	record
 }
 
-func newScanner(source io.Reader, cut cutter) *scanner {
-	return &scanner{source: source, cut: cut, line: 1}
+func newScanner(input io.Reader, delimiter byte) *scanner {
+	s := &scanner{input: input, delimiter: delimiter, line: 1}
+	s.stops[delimiter], s.stops['\n'], s.stops['\r'] = true, true, true
+	return s
 }
 
-// next returns io.EOF after the last record.
-func (s *scanner) next() error {
+func (s *scanner) offset() int64 { return s.read }
+
+func (s *scanner) next(r *record) error {
 	for {
-		s.record.line = s.line
-		n, err := s.cut(s.text, s.final, &s.record)
+		r.line = s.line
+		n, err := s.cut(r)
 		switch {
 		case err == nil && !utf8.ValidString(s.text[:n]):
-			err = errors.New("this is not UTF-8; save the file as UTF-8, or name its encoding, as in --encoding windows-1252")
+			err = errEncoding
 		case err == nil:
 			s.line += countLines(s.text[:n])
 			s.text = s.text[n:]
@@ -85,7 +95,7 @@ func (s *scanner) next() error {
 			}
 			continue
 		}
-		return fmt.Errorf("line %d: %w", s.record.line, err)
+		return fmt.Errorf("line %d: %w", r.line, err)
 	}
 }
 
@@ -95,7 +105,7 @@ func (s *scanner) fill() error {
 		s.buffer = make([]byte, size+chunkSize/4)
 	}
 	kept := copy(s.buffer, s.text)
-	n, err := io.ReadFull(s.source, s.buffer[kept:size])
+	n, err := io.ReadFull(s.input, s.buffer[kept:size])
 	s.text, s.read = string(s.buffer[:kept+n]), s.read+int64(n)
 	if s.final = errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF); s.final {
 		return nil
@@ -110,47 +120,43 @@ func countLines(s string) int {
 	return strings.Count(s, "\r")
 }
 
-// cutDelimited differs from encoding/csv in taking a quote inside a cell, as in
-// 5" nail, while still refusing a quoted cell that never ends.
-func cutDelimited(delimiter byte) cutter {
-	var stops [256]bool
-	stops[delimiter], stops['\n'], stops['\r'] = true, true, true
-	return func(text string, final bool, r *record) (int, error) {
-		if text == "" && final {
-			return 0, io.EOF
+// cut reads the record at the start of the text, and returns its length.
+func (s *scanner) cut(r *record) (int, error) {
+	text, final, stops := s.text, s.final, &s.stops
+	if text == "" && final {
+		return 0, io.EOF
+	}
+	r.cells = r.cells[:0]
+	for at := 0; ; at++ {
+		start := at
+		for at < len(text) && text[at] == ' ' {
+			at++
 		}
-		r.cells = r.cells[:0]
-		for at := 0; ; at++ {
-			start := at
-			for at < len(text) && text[at] == ' ' {
+		if at < len(text) && text[at] == '"' {
+			cell, n, err := cutQuoted(text[at:], final, stops)
+			if err == nil {
+				r.cells, at = append(r.cells, cell), at+n
+				start = -1
+			} else if s.delimiter != '\t' || !errors.Is(err, errAfterQuote) { // many TSV files quote nothing
+				return 0, err
+			}
+		}
+		if start >= 0 {
+			for at < len(text) && !stops[text[at]] {
 				at++
 			}
-			if at < len(text) && text[at] == '"' {
-				cell, n, err := cutQuoted(text[at:], final, &stops)
-				if err == nil {
-					r.cells, at = append(r.cells, cell), at+n
-					start = -1
-				} else if delimiter != '\t' || !errors.Is(err, errAfterQuote) { // many TSV files quote nothing
-					return 0, err
-				}
-			}
-			if start >= 0 {
-				for at < len(text) && !stops[text[at]] {
-					at++
-				}
-				r.cells = append(r.cells, text[start:at])
-			}
-			switch {
-			case !final && at+1 >= len(text):
-				return 0, errShort
-			case at == len(text):
-				return at, nil
-			case text[at] == delimiter:
-			case strings.HasPrefix(text[at:], "\r\n"):
-				return at + 2, nil
-			default:
-				return at + 1, nil
-			}
+			r.cells = append(r.cells, text[start:at])
+		}
+		switch {
+		case !final && at+1 >= len(text):
+			return 0, errShort
+		case at == len(text):
+			return at, nil
+		case text[at] == s.delimiter:
+		case strings.HasPrefix(text[at:], "\r\n"):
+			return at + 2, nil
+		default:
+			return at + 1, nil
 		}
 	}
 }
@@ -181,114 +187,4 @@ func cutQuoted(text string, final bool, stops *[256]bool) (cell string, n int, e
 		return "", 0, errAfterQuote
 	}
 	return cell, n, nil
-}
-
-const jsonSpace = " \t\r\n"
-
-// cutObject reads JSON objects, one to a line or in an array. column places a key.
-func cutObject(column func(key string, position int) (int, error), validate bool) cutter {
-	var seen []bool
-	var depth int // of the array around the objects
-	return func(text string, final bool, r *record) (int, error) {
-		body := strings.TrimLeft(text, jsonSpace+"[],")
-		gap := text[:len(text)-len(body)]
-		r.line += countLines(gap)
-		nesting := depth + strings.Count(gap, "[") - strings.Count(gap, "]")
-		switch {
-		case body == "" && final && nesting == 0:
-			return 0, io.EOF
-		case body == "":
-			return 0, errShort
-		case body[0] != '{':
-			return 0, errors.New("each row must be a JSON object")
-		}
-		size := jsonLength(body)
-		if size < 0 {
-			return 0, errShort
-		}
-		if validate && !json.Valid([]byte(body[:size])) {
-			return 0, json.Unmarshal([]byte(body[:size]), new(json.RawMessage))
-		}
-		depth = nesting
-		r.cells, r.literal, seen = r.cells[:0], r.literal[:0], seen[:0]
-		rest := body[1:size]
-		take := func() string {
-			rest = strings.TrimLeft(rest, jsonSpace+",:")
-			token := rest[:max(0, jsonLength(rest))]
-			rest = rest[len(token):]
-			return token
-		}
-		for position, key := 0, take(); key != ""; position, key = position+1, take() {
-			i, err := column(unquote(key), position)
-			if err != nil {
-				return 0, err
-			}
-			for len(r.cells) <= i {
-				r.cells, r.literal, seen = append(r.cells, ""), append(r.literal, false), append(seen, false)
-			}
-			if seen[i] {
-				return 0, fmt.Errorf("the key %s appears twice", key)
-			}
-			seen[i] = true
-			r.cells[i], r.literal[i] = jsonCell(take())
-		}
-		return len(gap) + size, nil
-	}
-}
-
-func jsonCell(token string) (cell string, literal bool) {
-	switch token[0] {
-	case '"':
-		return unquote(token), true
-	case '{', '[':
-		var compact bytes.Buffer
-		_ = json.Compact(&compact, []byte(token)) // it has been validated
-		return compact.String(), true
-	case 'n':
-		return "", false
-	case 't':
-		return "1", false
-	case 'f':
-		return "0", false
-	}
-	return token, false
-}
-
-func unquote(token string) (s string) {
-	if !strings.Contains(token, `\`) {
-		return token[1 : len(token)-1]
-	}
-	_ = json.Unmarshal([]byte(token), &s) // it has been validated
-	return s
-}
-
-// jsonLength measures the value at the start of s, or gives -1 if it does not end.
-func jsonLength(s string) int {
-	depth := 0
-	for i := 0; i < len(s); i++ {
-		switch s[i] {
-		case '"':
-			for i++; i < len(s) && s[i] != '"'; i++ {
-				if s[i] == '\\' {
-					i++
-				}
-			}
-			if depth == 0 && i < len(s) {
-				return i + 1
-			}
-		case '{', '[':
-			depth++
-		case '}', ']':
-			if depth--; depth == 0 {
-				return i + 1
-			} else if depth < 0 {
-				return i
-			}
-		case ',', ' ', '\t', '\r', '\n':
-			if depth == 0 {
-				return i
-			}
-		}
-	}
-	return -1
 }

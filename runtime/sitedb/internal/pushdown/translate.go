@@ -1,4 +1,4 @@
-package sqltext
+package pushdown
 
 import (
 	"fmt"
@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/sqlc-dev/meyer/ast"
+
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/sqltext"
 )
 
 // This file turns SQLite expressions into PostgreSQL expressions that mean the
@@ -393,9 +395,9 @@ func (s *scope) condition(e ast.Expr) string {
 		}
 	case *ast.LikeExpr:
 		x, pattern := s.value(e.X), s.value(e.Y)
-		if fold(e.Op.Name) == "like" && e.Escape == nil && x.class == text && pattern.class == text && pattern.constant != nil {
+		if sqltext.Fold(e.Op.Name) == "like" && e.Escape == nil && x.class == text && pattern.class == text && pattern.constant != nil {
 			// SQLite ignores the case of ASCII letters alone, as does the C locale.
-			return negate(e.Not, fmt.Sprintf("(lower(%s) LIKE %s ESCAPE '')", bytewise(x), quote(fold(pattern.constant.s))))
+			return negate(e.Not, fmt.Sprintf("(lower(%s) LIKE %s ESCAPE '')", bytewise(x), quote(sqltext.Fold(pattern.constant.s))))
 		}
 	}
 	return ""

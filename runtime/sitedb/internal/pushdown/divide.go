@@ -1,4 +1,5 @@
-package sqltext
+// Package pushdown finds the part of a SQLite query that a PostgreSQL server can do with the same meaning.
+package pushdown
 
 import (
 	"cmp"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/sqlc-dev/meyer/ast"
 	"github.com/sqlc-dev/meyer/parser"
+
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/sqltext"
 )
 
 // Table is a PostgreSQL table.
@@ -153,7 +156,7 @@ func (d *divider) resultNamed(e ast.Expr) ast.Expr {
 	for i, result := range d.query.Columns {
 		switch e := e.(type) {
 		case *ast.Ident:
-			if result.Alias != nil && fold(result.Alias.Name) == fold(e.Name) {
+			if result.Alias != nil && sqltext.Fold(result.Alias.Name) == sqltext.Fold(e.Name) {
 				return result.Expr
 			}
 		case *ast.Literal:
@@ -204,7 +207,7 @@ func (d *divider) visitName(n ast.Node) bool {
 }
 
 func (d *divider) visitCall(call *ast.FuncCall) bool {
-	name := fold(call.Name.Name)
+	name := sqltext.Fold(call.Name.Name)
 	extreme := name == "min" || name == "max"
 	switch {
 	case call.Over != nil || len(call.OrderBy) > 0:

@@ -1,10 +1,12 @@
-package sqltext
+package pushdown
 
 import (
 	"fmt"
 	"slices"
 
 	"github.com/sqlc-dev/meyer/ast"
+
+	"github.com/sojourn-agents/sojourn/runtime/sitedb/internal/sqltext"
 )
 
 // scope resolves the names and parameters of one statement.
@@ -31,7 +33,7 @@ type meaning struct {
 func (s *scope) resolve(n ast.Node) meaning {
 	name := nameOf(n)
 	for _, from := range s.sources {
-		if ref, ok := n.(*ast.QualifiedRef); ok && fold(ref.Parts[len(ref.Parts)-2].Name) != from.alias {
+		if ref, ok := n.(*ast.QualifiedRef); ok && sqltext.Fold(ref.Parts[len(ref.Parts)-2].Name) != from.alias {
 			continue
 		}
 		if m, found := from.names[name]; found {
@@ -45,21 +47,11 @@ func (s *scope) resolve(n ast.Node) meaning {
 func nameOf(n ast.Node) string {
 	switch n := n.(type) {
 	case *ast.Ident:
-		return fold(n.Name)
+		return sqltext.Fold(n.Name)
 	case *ast.QualifiedRef:
-		return fold(n.Parts[len(n.Parts)-1].Name)
+		return sqltext.Fold(n.Parts[len(n.Parts)-1].Name)
 	}
 	return ""
-}
-
-func fold(s string) string {
-	b := []byte(s)
-	for i, c := range b {
-		if 'A' <= c && c <= 'Z' {
-			b[i] += 'a' - 'A'
-		}
-	}
-	return string(b)
 }
 
 func soleQuery(statement ast.Stmt) *ast.SelectQuery {
@@ -138,15 +130,15 @@ func (s *scope) addSource(ref *ast.TableRef, alias string, optional bool, site S
 	if table == nil {
 		return ""
 	}
-	from := source{alias: fold(name), names: map[string]meaning{}}
+	from := source{alias: sqltext.Fold(name), names: map[string]meaning{}}
 	if ref.Alias != nil {
-		from.alias = fold(ref.Alias.Name)
+		from.alias = sqltext.Fold(ref.Alias.Name)
 	}
 	for _, c := range table.Columns {
 		if c.NotNull = c.NotNull && !optional; alias != "" {
 			c.Native = alias + "." + c.Native
 		}
-		from.names[fold(c.Name)] = meaning{source: len(s.sources), table: name, column: &c}
+		from.names[sqltext.Fold(c.Name)] = meaning{source: len(s.sources), table: name, column: &c}
 	}
 	if wrapper != nil {
 		if from.names = pick(wrapper, from.names, !optional); from.names == nil {
@@ -163,7 +155,7 @@ func pick(wrapper *ast.SelectQuery, columns map[string]meaning, constants bool) 
 		name := nameOf(result.Expr)
 		m := columns[name]
 		if result.Alias != nil {
-			name = fold(result.Alias.Name)
+			name = sqltext.Fold(result.Alias.Name)
 		}
 		if cast, ok := result.Expr.(*ast.CastExpr); ok && constants && cast.Type != nil {
 			switch cast.X.(type) {
