@@ -62,7 +62,6 @@ type channel struct {
 	leavers   map[ID]*agent
 	pings     uint64
 	pongs     uint64
-	codeSent  map[vm.Hash]uint64 // the last message that carried each
 
 	in     *Session
 	ack    ack // what is on disk of the incoming side

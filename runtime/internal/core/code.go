@@ -1,8 +1,14 @@
 package core
 
 import (
+	"slices"
+
 	"github.com/sojourn-agents/sojourn/vm"
 )
+
+// offeredCode is the size up to which new code goes with an agent unasked. A peer
+// that lacks it would otherwise refuse the agent once, which costs a round trip.
+const offeredCode = 32 << 10
 
 // codeEntry is bytecode that this host has.
 type codeEntry struct {
@@ -10,6 +16,16 @@ type codeEntry struct {
 	stored  bool
 	builtin bool
 	unused  bool // no agent had it at the last sweep, nor since
+	fresh   bool // it is new to this host since its start, and so probably to the peers
+	// carriers has the peers that should have it, each with our last message that carried it there, or 0.
+	carriers map[string]uint64
+}
+
+func (e *codeEntry) carried(peer string, message uint64) {
+	if e.carriers == nil {
+		e.carriers = map[string]uint64{}
+	}
+	e.carriers[peer] = max(e.carriers[peer], message)
 }
 
 func codeKey(hash vm.Hash) string { return prefixCode + string(hash[:]) }
@@ -57,30 +73,50 @@ func (h *Host) findCode(hash vm.Hash) *vm.Code {
 	return entry.code
 }
 
-// keepCodes stores code that an agent refers to. Built-in code is stored too: the next release may not have it.
+// keepCode stores code that an agent refers to. Built-in code is stored too: the next release may not have it.
+func (h *Host) keepCode(code *vm.Code) *codeEntry {
+	entry := h.codeEntry(code.Hash())
+	entry.code, entry.unused = code, false
+	if !entry.stored {
+		entry.stored, entry.fresh = true, !entry.builtin
+		h.put(codeKey(code.Hash()), code.Bytes())
+	}
+	return entry
+}
+
 func (h *Host) keepCodes(codes []*vm.Code) []vm.Hash {
 	hashes := make([]vm.Hash, len(codes))
 	for i, code := range codes {
+		h.keepCode(code)
 		hashes[i] = code.Hash()
-		entry := h.codeEntry(hashes[i])
-		entry.code, entry.unused = code, false
-		if !entry.stored {
-			entry.stored = true
-			h.put(codeKey(hashes[i]), code.Bytes())
-		}
 	}
 	return hashes
 }
 
-// lackedCodes keeps the code that an arriving agent needs, and returns what is missing.
-func (h *Host) lackedCodes(hashes []vm.Hash) (lacked []vm.Hash) {
+// codeFor returns the code to send in the channel's next message, with an agent that needs some and was asked for some.
+func (h *Host) codeFor(c *channel, needed, asked []vm.Hash) (sent [][]byte) {
+	for _, hash := range needed {
+		code := h.findCode(hash)
+		if code == nil {
+			continue
+		}
+		entry := h.codes[hash]
+		_, has := entry.carriers[c.peer]
+		if slices.Contains(asked, hash) || !has && entry.fresh && len(code.Bytes()) <= offeredCode {
+			sent = append(sent, code.Bytes())
+			entry.carried(c.peer, c.Assigned+1)
+		}
+	}
+	return sent
+}
+
+// lackedCodes keeps the code that an agent from a peer needs, and returns what is missing.
+func (h *Host) lackedCodes(peer string, hashes []vm.Hash) (lacked []vm.Hash) {
 	for _, hash := range hashes {
 		if code := h.findCode(hash); code == nil {
 			lacked = append(lacked, hash)
-		} else if entry := h.codes[hash]; entry.stored {
-			entry.unused = false
 		} else {
-			h.keepCodes([]*vm.Code{code})
+			h.keepCode(code).carried(peer, 0)
 		}
 	}
 	return lacked

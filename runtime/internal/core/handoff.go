@@ -145,15 +145,7 @@ func (h *Host) depart(a *agent, t *trip) {
 	carried, rest := h.packMail(a)
 	going := &arrival{Agent: storedAgent{Record: a.record, Snapshot: h.snapshotOf(a)}, Letters: carried, SentAt: h.now()}
 	going.Agent.Record.Wrote = false
-	for _, hash := range t.attach {
-		if code := h.findCode(hash); code != nil {
-			going.Code = append(going.Code, code.Bytes())
-			if c.codeSent == nil {
-				c.codeSent = map[vm.Hash]uint64{}
-			}
-			c.codeSent[hash] = c.Assigned + 1
-		}
-	}
+	going.Code = h.codeFor(c, a.Codes, t.attach)
 	h.stats.HopsOut++
 	h.send(c.peer, &message{Arrival: going})
 	h.evict(a)
@@ -186,10 +178,13 @@ func (h *Host) refused(c *channel, p *parcel, r refusal) {
 	t.ping, t.staged = max(1, c.pongs), len(r.Lacked) > 0
 	c.pings, c.pongs = max(c.pings, t.ping), t.ping
 	for _, hash := range r.Lacked {
+		if !slices.Contains(a.Codes, hash) {
+			continue
+		}
 		// Another agent that was refused with this one may be bringing the code already.
-		if slices.Contains(a.Codes, hash) && c.codeSent[hash] < r.N {
+		if carrier := h.codeEntry(hash).carriers[c.peer]; carrier < r.N {
 			t.attach = append(t.attach, hash)
-		} else if c.codeSent[hash] == r.N {
+		} else if carrier == r.N {
 			h.turnBack(a, refusedText(c.peer, "it cannot load its code"))
 			return
 		}
@@ -222,9 +217,9 @@ func (h *Host) arrive(from string, in *arrival) *refusal {
 		if err != nil {
 			return &refusal{Reason: err.Error()}
 		}
-		h.keepCodes([]*vm.Code{code})
+		h.keepCode(code)
 	}
-	if lacked := h.lackedCodes(r.Codes); lacked != nil || snap.Blob != nil && !h.Blobs.Has(*snap.Blob) {
+	if lacked := h.lackedCodes(from, r.Codes); lacked != nil || snap.Blob != nil && !h.Blobs.Has(*snap.Blob) {
 		return &refusal{Lacked: lacked}
 	}
 	if r.Errand != nil && r.Errand.Launch {

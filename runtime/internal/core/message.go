@@ -21,7 +21,7 @@ type message struct {
 type arrival struct {
 	Agent   storedAgent
 	Letters []letter // its unread mail
-	Code    [][]byte // what the receiver said it lacks
+	Code    [][]byte // what the receiver lacks, or probably does
 	SentAt  int64    // by the sender's clock, to carry deadlines over
 }
 

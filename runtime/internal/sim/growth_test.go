@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"strings"
 	"testing"
 	"time"
@@ -59,5 +60,25 @@ func TestOutputIsKeptForItsTimeAndThenLeavesNothing(t *testing.T) {
 	}
 	if w.runFor(15 * time.Minute); keys() > 0 {
 		t.Errorf("%d keys are left", keys())
+	}
+}
+
+func TestNewCodeCrossesALinkOnceAndCostsNoRefusal(t *testing.T) {
+	w, copies := newWorld(1, sound), 0
+	w.tamper = func(frame []byte) []byte {
+		copies += bytes.Count(frame, []byte("only in the code"))
+		return frame
+	}
+	for _, m := range w.hosts {
+		m.start()
+	}
+	home := w.hosts[0].process.host
+	launch(home, core.NewID(1, "h0"), compile(t, `
+		for _ = 1, 3 do agent.go("h1") agent.go("h0") end
+		agent.receive()
+		return "only in the code"`))
+	w.runFor(time.Second)
+	if live := home.List(""); copies != 1 || live[0].Hops != 6 || live[0].Recency != 6 {
+		t.Errorf("the code was sent %d times: %+v", copies, live)
 	}
 }
