@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"strconv"
 	"time"
 
 	"github.com/sojourn-agents/sojourn/runtime/internal/journal"
@@ -54,19 +53,6 @@ func (h *Host) put(key string, value []byte) {
 func (h *Host) delete(key string) {
 	h.journal.Delete(key)
 	h.written = true
-}
-
-func (h *Host) nextKey(prefix string) string {
-	h.keySerial++
-	return numbered(prefix, h.keySerial)
-}
-
-// sawKey keeps nextKey ahead of a key that was loaded.
-func (h *Host) sawKey(key string) { h.keySerial = max(h.keySerial, keyNumber(key)) }
-
-func keyNumber(key string) uint64 {
-	n, _ := strconv.ParseUint(key[max(0, len(key)-16):], 16, 64)
-	return n
 }
 
 // whenDurable runs fn, under the mutex, once all that was written so far is on disk.

@@ -224,37 +224,3 @@ func (h *Host) sweep() {
 	h.collectCode()
 	h.after(sweepEvery, h.sweep)
 }
-
-func numbered(prefix string, n uint64) string {
-	const digits = "0123456789abcdef"
-	var hex [16]byte
-	for i := range hex {
-		hex[i] = digits[n>>(60-4*i)&15]
-	}
-	return prefix + string(hex[:])
-}
-
-// fetch decodes a value that this host wrote. One that is damaged stops the host.
-func fetch[T any](h *Host, key string) (value T, found bool) {
-	data, found := h.journal.Get(key)
-	if !found {
-		return value, false
-	}
-	value, err := wire.Unmarshal[T](data)
-	if err != nil {
-		h.fail(fmt.Errorf("the journal is damaged at %q: %w", key, err))
-	}
-	return value, err == nil
-}
-
-// loadEach decodes every value under a prefix.
-func loadEach[T any](h *Host, prefix string, use func(key string, value *T)) error {
-	for key, data := range h.journal.Scan(prefix, "") {
-		value, err := wire.Unmarshal[T](data)
-		if err != nil {
-			return fmt.Errorf("at %q: %w", key, err)
-		}
-		use(key, &value)
-	}
-	return nil
-}

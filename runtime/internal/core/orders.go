@@ -5,19 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 )
 
 // An order goes to the agent's home, which keeps it until it is obeyed and
-// repeats it wherever the agent is sighted. A host that the agent has already
-// left keeps the order as a trap, which catches even an agent that never rests.
-
-const trapLife = 10 * time.Minute
-
-type trap struct {
-	orders []Order
-	set    int64
-}
+// repeats it wherever the agent is sighted.
 
 // Give has an order carried out and waits for that. If ctx ends first, the order still stands.
 func (h *Host) Give(ctx context.Context, id ID, o Order) error {
@@ -189,73 +180,6 @@ func (h *Host) postFromOperator(l *ledger, o Order) {
 	h.confirm(o.Receipt, "")
 }
 
-// condemn kills an agent of this home and its descendants, those not yet heard of too.
-func (h *Host) condemn(id ID, l *ledger, o Order) {
-	if l != nil && l.Suspect != "" {
-		h.sendOrders(l.Suspect, id, Order{Kind: discard})
-		twinLives := l.Seen.At.Host != l.Suspect && !h.isGone(l.Seen.At)
-		l.Suspect = ""
-		if h.ledgerChanged(l); twinLives {
-			h.confirm(o.Receipt, "")
-			return
-		}
-		l.Seen.At.Incarnation, l.Seen.Suspect = 0, true
-	}
-	if h.killer(id) == "" {
-		h.put(prefixKilled+string(id), []byte(o.By))
-		h.appendChunk(id, chunk{Killed: id})
-	}
-	if l == nil {
-		h.confirm(o.Receipt, "")
-	} else if o.Receipt.Host != "" {
-		l.Orders = append(l.Orders, o)
-		h.ledgerChanged(l)
-	}
-	var lives []sighting
-	for kin := range h.ledgers.within(id) {
-		if seen := kin.Seen; h.agents.byID[seen.ID] == nil && (seen.Suspect || seen.At.Host != "" && h.isGone(seen.At)) {
-			h.writeOff(kin, o.By)
-		} else {
-			lives = append(lives, seen)
-		}
-	}
-	h.killSighted(id, lives, o.By)
-}
-
-// writeOff ends, at home, an agent that went down with its host.
-func (h *Host) writeOff(l *ledger, by string) {
-	id := l.Seen.ID
-	end := h.event(id, Failed, fmt.Sprintf("lost with %s, and killed by %s", l.Seen.At.Host, by))
-	l.Gaps = true
-	h.logEarlyReports(id.Root())
-	h.onReport(&report{ID: id, N: l.Logged + 1, Events: []Event{end}, Farewell: &letter{N: anyNumber}})
-}
-
-// killer is who killed the agent or an ancestor, or "".
-func (h *Host) killer(id ID) string {
-	if f, _ := h.family(id); f.Kills {
-		for ancestor := range id.lineage() {
-			if by, killed := h.journal.Get(prefixKilled + string(ancestor)); killed {
-				return string(by)
-			}
-		}
-	}
-	return ""
-}
-
-// killSighted kills an agent and its descendants here and where they were last seen.
-func (h *Host) killSighted(id ID, lives []sighting, by string) {
-	hosts := []string{h.Name}
-	for _, seen := range lives {
-		if seen.At.Host != "" && !slices.Contains(hosts, seen.At.Host) {
-			hosts = append(hosts, seen.At.Host)
-		}
-	}
-	for _, host := range hosts {
-		h.sendOrders(host, id, Order{Kind: Kill, By: by})
-	}
-}
-
 func (h *Host) sendOrders(host string, id ID, list ...Order) {
 	if len(list) > 0 {
 		h.send(host, &message{Orders: &orders{id, slices.Clone(list)}})
@@ -283,54 +207,8 @@ func (h *Host) onOrders(from string, m *orders) {
 	}
 }
 
-// kill ends the residents that are an agent or descend from it.
-func (h *Host) kill(id ID, o Order) {
-	for a := range h.agents.within(id) {
-		own := o
-		if a.ID != id {
-			own.Receipt = receipt{}
-		}
-		h.tell(a, own)
-	}
-}
-
 func (h *Host) tell(a *agent, o Order) {
 	a.orders = append(a.orders, o)
 	h.changed(a)
 	h.advance(a)
-}
-
-func (h *Host) setTrap(id ID, o Order) {
-	t := h.traps[id]
-	if t == nil {
-		t = &trap{}
-		h.traps[id] = t
-	}
-	t.set = h.now()
-	if !slices.ContainsFunc(t.orders, func(have Order) bool { return have.N == o.N && have.Kind == o.Kind }) {
-		t.orders = append(t.orders, o)
-	}
-}
-
-func (h *Host) springTraps(a *agent) {
-	if len(h.traps) == 0 {
-		return
-	}
-	for id := range a.ID.lineage() {
-		if t := h.traps[id]; t != nil {
-			for _, o := range t.orders {
-				if id == a.ID || o.Kind == Kill {
-					a.orders = append(a.orders, o)
-				}
-			}
-		}
-	}
-}
-
-func (h *Host) expireTraps() {
-	for id, t := range h.traps {
-		if h.now()-t.set > int64(trapLife) {
-			delete(h.traps, id)
-		}
-	}
 }

@@ -1,9 +1,6 @@
 package core
 
 import (
-	"slices"
-	"sort"
-
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
@@ -11,29 +8,6 @@ import (
 // encoded as msgpack arrays, so a change to any stored or sent struct in this
 // package is a new format.
 const Format = 1
-
-// The journal's keys. Numbers in keys are 16 hexadecimal digits.
-const (
-	keySelf      = "i"  // self
-	prefixAgent  = "a/" // id → storedAgent
-	prefixBoot   = "b/" // nonce of a start → its last commit
-	prefixCode   = "c/" // hash → bytecode
-	prefixWriter = "d/" // a writer whose record the database can drop
-	prefixEnded  = "e/" // id of an ended agent of this home
-	prefixFamily = "f/" // root id → family
-	prefixLedger = "g/" // id → ledgerRecord
-	prefixHeld   = "h/" // number → a letter whose recipient is being sought
-	prefixKilled = "k/" // id killed with its descendants
-	prefixLog    = "l/" // root id/number → chunk
-	prefixMail   = "m/" // number → a letter for a resident
-	prefixOutbox = "o/" // peer/number → message
-	prefixPeer   = "p/" // peer → channelRecord
-	prefixStrike = "q/" // id → steps begun and not finished
-	prefixEarly  = "r/" // number → a report that came before its turn
-	prefixStore  = "s/" // the store
-	prefixShelf  = "t/" // shelf/key
-	prefixExpiry = "x/" // time/root id
-)
 
 // record is all that travels with an agent beside its Lua state.
 type record struct {
@@ -180,43 +154,4 @@ type storedAgent struct {
 	Record   record
 	Snapshot snapshot
 	Orders   []Order // received here and not yet obeyed; none travel
-}
-
-// spans is a set of numbers, as sorted runs.
-type spans []span
-
-type span struct{ First, Last uint64 }
-
-func (s spans) search(n uint64) int {
-	return sort.Search(len(s), func(i int) bool { return s[i].Last >= n })
-}
-
-func (s spans) has(n uint64) bool {
-	i := s.search(n)
-	return i < len(s) && s[i].First <= n
-}
-
-// with adds n, which must be new, and may reuse s.
-func (s spans) with(n uint64) spans {
-	i := s.search(n)
-	extendsLeft, extendsRight := i > 0 && s[i-1].Last == n-1, i < len(s) && s[i].First == n+1
-	switch {
-	case extendsLeft && extendsRight:
-		s[i-1].Last = s[i].Last
-		return slices.Delete(s, i, i+1)
-	case extendsLeft:
-		s[i-1].Last = n
-	case extendsRight:
-		s[i].First = n
-	default:
-		return slices.Insert(s, i, span{n, n})
-	}
-	return s
-}
-
-func (s spans) count() (n uint64) {
-	for _, run := range s {
-		n += run.Last - run.First + 1
-	}
-	return n
 }
