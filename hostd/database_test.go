@@ -43,6 +43,10 @@ func TestImportAndExec(t *testing.T) {
 	wantFailure(t, h.Pipe("DELETE FROM parts; SELECT nonsense FROM parts;", "exec"), 1, "no such column: nonsense")
 	wantText(t, rows(), "n\n2\n")
 	wantFailure(t, h.Pipe("DELETE FROM parts;", "exec"), 0, "2 rows")
+
+	h.Run("import", "parts", tempFile(t, "parts.tsv", "id\tnote\n1\ta, b\n"))
+	h.Run("import", "parts", tempFile(t, "parts.jsonl", `{"note": ["c"], "id": 2}`))
+	wantText(t, h.Run("exec", "SELECT id || note AS both FROM parts", "--format", "csv"), "both\n\"1a, b\"\n\"2[\"\"c\"\"]\"\n")
 }
 
 func TestAnExistingDatabase(t *testing.T) {

@@ -83,6 +83,17 @@ func exists(path string) bool {
 
 func (f *sqliteFile) unborn() bool { return f.ours && !exists(f.path) }
 
+// watch opens the watcher if need be, and reports whether there is one. The caller holds f.mu.
+func (f *sqliteFile) watch() bool {
+	if f.watcher == nil && !f.closed {
+		// It takes its lock with its first read.
+		if raw, err := openSQLite(fileURI(f.path, "mode=ro"), "PRAGMA busy_timeout=0; PRAGMA data_version"); err == nil {
+			f.watcher = &conn{Conn: raw, statements: map[statementKey]*statement{}}
+		}
+	}
+	return f.watcher != nil
+}
+
 func (f *sqliteFile) dropWatcher() {
 	if f.watcher != nil {
 		f.watcher.close()
@@ -106,15 +117,8 @@ func (f *sqliteFile) version(context.Context) string {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.watcher == nil {
-		if f.closed {
-			return ""
-		}
-		raw, err := openSQLite(fileURI(f.path, "mode=ro"), "PRAGMA busy_timeout=0")
-		if err != nil {
-			return ""
-		}
-		f.watcher = &conn{Conn: raw, statements: map[statementKey]*statement{}}
+	if !f.watch() {
+		return ""
 	}
 	n, err := f.watcher.integer("PRAGMA data_version")
 	if err != nil {
@@ -162,23 +166,27 @@ func (t *sqliteTx) openReader(ctx context.Context, state fileState, key string) 
 	if state == delicate && t.mode == glancing {
 		t.glimpse = f.replica.tryGlimpse()
 	}
-	uri := fileURI(f.path, "mode=ro")
+	path, query := f.path, lockFree
 	switch {
 	case state == unborn:
-		uri = ":memory:"
+		query = "mode=memory"
 	case state == direct:
+		query = "mode=ro"
+		f.mu.Lock()
+		f.watch() // which spares later reads a look at the file's header
+		f.mu.Unlock()
 	case t.glimpse != nil:
-		key, uri = fmt.Sprint(key, t.glimpse.stamp), fileURI(f.path, lockFree)
+		key = fmt.Sprint(key, t.glimpse.stamp)
 	default:
-		path, release, err := f.replica.current(ctx)
-		if err != nil {
+		var release func()
+		if path, release, err = f.replica.current(ctx); err != nil {
 			return nil, err
 		}
 		defer release()
-		key, uri = path, fileURI(path, lockFree)
+		key = path
 	}
 	if c = f.readers.take(key); c == nil {
-		c, err = openConn(key, uri, readerPragmas)
+		c, err = openConn(key, fileURI(path, query), readerPragmas)
 	}
 	if err != nil && t.glimpse != nil { // it may have met half a commit
 		t.glimpse.close()

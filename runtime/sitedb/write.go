@@ -214,9 +214,11 @@ func (db *DB) apply(tx *Tx, w *write) error {
 		return fmt.Errorf("the database already has a later write by %s (step %d, after %d); was this host restored from a backup?", w.writer, last, w.step)
 	}
 	who := db.caller(agent)
-	for _, s := range w.statements {
+	for i, s := range w.statements {
 		n, err := tx.runAll(w.ctx, s, who)
-		if err != nil {
+		if err != nil && len(w.statements) > 1 {
+			return fmt.Errorf("statement %d: %w", i+1, err)
+		} else if err != nil {
 			return err
 		}
 		w.changed += n
