@@ -14,7 +14,7 @@ const recheckDiskAfter = 1 << 20
 
 // guardedDisk keeps Badger away from a full disk, which would kill the process.
 type guardedDisk struct {
-	*journal.Badger
+	journal.Store
 	host      *Host
 	wrote     chan struct{}
 	unchecked int
@@ -61,7 +61,7 @@ func (d *guardedDisk) Write(batch journal.Batch) error {
 		default:
 		}
 	}
-	return d.Badger.Write(batch)
+	return d.Store.Write(batch)
 }
 
 func (h *Host) watchDisk(ctx context.Context) {

@@ -161,7 +161,7 @@ func (h *Host) openParts() error {
 	if err := h.disk.roomToStart(); err != nil {
 		return err
 	}
-	if h.disk.Badger, err = journal.OpenBadger(filepath.Join(h.dir, journalDir)); err != nil {
+	if h.disk.Store, err = journal.OpenBadger(filepath.Join(h.dir, journalDir)); err != nil {
 		return err
 	}
 	h.onClose(func() error {

@@ -10,8 +10,16 @@ import (
 // tree is a map by ID that can also find an agent's descendants, whose ids sort together.
 type tree[T any] struct {
 	byID        map[ID]*T
-	sorted      *btree.Set[ID]
+	sorted      sortedIDs
 	descendants map[ID]int // of each launched agent
+}
+
+// sortedIDs keeps the B-tree from being compiled again in every package that mentions a host.
+type sortedIDs interface {
+	Insert(ID)
+	Delete(ID)
+	Ascend(from ID, yield func(ID) bool)
+	Keys() []ID
 }
 
 func newTree[T any]() tree[T] {

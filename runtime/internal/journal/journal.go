@@ -20,6 +20,15 @@ type Disk interface {
 	Write(Batch) error
 }
 
+// A Store is a Disk with its upkeep. Holding Badger as one keeps its generic types from being
+// compiled again in every package that mentions a host.
+type Store interface {
+	Disk
+	Tidy()
+	Err() error
+	Close() error
+}
+
 // Cursor yields entries in key order.
 type Cursor interface {
 	Next() (key string, value []byte, ok bool)
