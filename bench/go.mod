@@ -12,7 +12,7 @@ require (
 	github.com/quic-go/quic-go v0.66.0
 	github.com/sqlc-dev/meyer v0.1.3 // indirect
 	github.com/vmihailenco/msgpack/v5 v5.4.1 // indirect
-	golang.org/x/sync v0.25.0 // indirect
+	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.50.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 )

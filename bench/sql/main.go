@@ -12,12 +12,14 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
 )
 
 var (
 	orders   = flag.Int("orders", 1_000_000, "rows of the split table")
-	parts    = flag.String("parts", "loopback,bytes,link,point,hosts", "what to measure")
+	parts    = flag.String("parts", "loopback,bytes,link,point,sizes,hosts", "what to measure")
 	only     = flag.String("only", "", "a pattern for the names of the queries to run")
 	runs     = flag.Int("runs", 3, "runs of each query on loopback, of which the best counts")
 	maxHosts = flag.Int("hosts", 100, "the largest fleet for count(*)")
@@ -44,13 +46,16 @@ func main() {
 		if wants("loopback", "bytes", "link") {
 			peer = startPostgres(t, star)
 		}
-		if wants("loopback", "point") {
+		if wants("loopback", "point", "sizes") {
 			ours := startFleet(t, star, nil)
 			if wants("loopback") {
 				onLoopback(t, chosen, ours, peer.coordinators(peer.Port(), nearSites))
 			}
 			if wants("point") {
 				pointQuery(ours)
+			}
+			if wants("sizes") {
+				sizes(ours, star[0])
 			}
 			ours.stop()
 		}
@@ -62,7 +67,7 @@ func main() {
 				bytesMoved(t, chosen, l, ours, near)
 			}
 			if wants("link") {
-				onSlowLinks(t, chosen, l, ours, append(near, peer.coordinators(port, farSites)...))
+				onSlowLinks(t, chosen, l, ours, peer, append(near, peer.coordinators(port, farSites)...))
 			}
 			ours.stop()
 		}
@@ -165,11 +170,19 @@ func bytesMoved(t hostdtest.TB, queries []query, l *links, ours engine, peers []
 	})
 }
 
-func onSlowLinks(t hostdtest.TB, queries []query, l *links, ours engine, peers []coordinator) {
+func onSlowLinks(t hostdtest.TB, queries []query, l *links, ours engine, peer *postgres, peers []coordinator) {
 	warm(t, ours, peers)
 	l.slow.Store(true)
+	// The races only choose the peer's settings, and mostly wait for the links, so several run at once.
+	winners := make([]coordinator, len(queries))
+	var races errgroup.Group
+	races.SetLimit(3)
+	for i, q := range queries {
+		races.Go(func() error { winners[i] = peer.race(q.sql, peers); return nil })
+	}
+	must(t, races.Wait())
 	compare(t, "at 10 Mbit/s and 50 ms, ms", "10", queries, func(q query) (our, their trial) {
-		return cheapest(t, q, milliseconds, ours, ours), cheapest(t, q, milliseconds, race(t, q.sql, peers))
+		return cheapest(t, q, milliseconds, ours, ours), cheapest(t, q, milliseconds, winners[slices.Index(queries, q)])
 	})
 }
 

@@ -21,7 +21,7 @@ type postgres struct {
 }
 
 func startPostgres(t hostdtest.TB, tables []table) *postgres {
-	server, err := pgtest.Start("fsync=off", "shared_buffers=1GB", "work_mem=256MB", "jit=off", "autovacuum=off")
+	server, err := pgtest.Start("fsync=off", "shared_buffers=1GB", "work_mem=256MB", "jit=off", "autovacuum=off", "max_connections=400")
 	must(t, err)
 	t.Cleanup(func() { _ = server.Close() })
 	p := &postgres{Server: server, t: t, tables: tables}
@@ -79,9 +79,7 @@ func (p *postgres) coordinators(port int, options string) (list []coordinator) {
 				p.run(conn, "ANALYZE "+table.name)
 			}
 		}
-		partitionwise := p.connect(name)
-		p.run(partitionwise, "SET enable_partitionwise_join = on; SET enable_partitionwise_aggregate = on")
-		list = append(list, coordinator{conn}, coordinator{partitionwise})
+		list = append(list, p.session(name, ""), p.session(name, "SET enable_partitionwise_join = on; SET enable_partitionwise_aggregate = on"))
 	}
 	return list
 }
@@ -98,7 +96,16 @@ func foreignTable(t table) string {
 	return sql
 }
 
-type coordinator struct{ conn *pgconn.PgConn }
+type coordinator struct {
+	conn               *pgconn.PgConn
+	database, settings string
+}
+
+func (p *postgres) session(database, settings string) coordinator {
+	conn := p.connect(database)
+	p.run(conn, settings)
+	return coordinator{conn, database, settings}
+}
 
 func (c coordinator) ask(sql string) (csv []byte, err error) {
 	rows := c.conn.ExecParams(context.Background(), sql, nil, nil, nil, nil)
@@ -109,23 +116,28 @@ func (c coordinator) ask(sql string) (csv []byte, err error) {
 	return csv, err
 }
 
-// race starts a query in every session at once, and returns the first to answer.
-func race(t hostdtest.TB, sql string, sessions []coordinator) (winner coordinator) {
+// race starts a query in a new session like each of these at once, and returns the one whose like answers first.
+func (p *postgres) race(sql string, entrants []coordinator) (winner coordinator) {
+	var sessions []coordinator
+	for _, c := range entrants {
+		sessions = append(sessions, p.session(c.database, c.settings))
+	}
 	finished := make(chan coordinator)
-	for _, c := range sessions {
+	for i, session := range sessions {
 		go func() {
-			_, _ = c.ask(sql) // the losers are cancelled, and the winner will be asked again
-			finished <- c
+			_, _ = session.ask(sql) // the losers are cancelled, and the winner will be asked again
+			finished <- entrants[i]
 		}()
 	}
 	winner = <-finished
-	for _, c := range sessions {
-		if c != winner {
-			must(t, c.conn.CancelRequest(context.Background()))
-		}
+	for _, session := range sessions {
+		must(p.t, session.conn.CancelRequest(context.Background()))
 	}
 	for range len(sessions) - 1 {
 		<-finished
+	}
+	for _, session := range sessions {
+		_ = session.conn.Close(context.Background())
 	}
 	return winner
 }

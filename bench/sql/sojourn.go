@@ -28,8 +28,8 @@ func newSojourn(t hostdtest.TB, l *links) *sojourn {
 	return s
 }
 
-func (s *sojourn) enrol(name string) *hostdtest.Host {
-	options := []hostdtest.Option{hostdtest.Set("cache.off", "true")}
+func (s *sojourn) enrol(name string, options ...hostdtest.Option) *hostdtest.Host {
+	options = append(options, hostdtest.Set("cache.off", "true"))
 	if s.links != nil {
 		listen, advertise := s.links.udp()
 		options = append(options, hostdtest.Flags("--listen", listen, "--advertise", advertise))
@@ -77,12 +77,12 @@ func (s *sojourn) query(request control.QueryRequest) ([]byte, error) {
 	return rows, err
 }
 
-// expect runs a query whose answer is one number.
-func (s *sojourn) expect(want int, request control.QueryRequest) {
+// expect runs a query whose answer is known.
+func (s *sojourn) expect(want string, request control.QueryRequest) {
 	got, err := s.query(request)
 	must(s.t, err)
-	if strings.TrimSpace(string(got)) != strconv.Itoa(want) {
-		s.t.Fatalf("%s gave %q, not %d", request.SQL, got, want)
+	if strings.TrimSpace(string(got)) != strings.TrimSpace(want) {
+		s.t.Fatalf("%s gave %q, not %q", request.SQL, got, want)
 	}
 }
 
@@ -103,10 +103,10 @@ func (s *sojourn) run(lua string) {
 
 func pointQuery(s *sojourn) {
 	const trip, trips = `agent.go("shop1") agent.go(agent.home())`, 10
-	times := medians(300,
+	times := medians(150,
 		func(i int) {
-			id := 1 + i*7919%*orders
-			s.expect(id, control.QueryRequest{SQL: "SELECT id FROM orders WHERE id = ?", Params: []string{strconv.Itoa(id)}})
+			id := strconv.Itoa(1 + i*7919%*orders)
+			s.expect(id, control.QueryRequest{SQL: "SELECT id FROM orders WHERE id = ?", Params: []string{id}})
 		},
 		func(int) { s.run(trip) },
 		func(int) { s.run(fmt.Sprintf("for i = 1, %d do %s end", 1+trips, trip)) },
@@ -118,29 +118,35 @@ func pointQuery(s *sojourn) {
 	fmt.Printf("| each further round trip of that agent | %.2f | %.1f× | |\n\n", underWay, query/underWay)
 }
 
-// manyHosts times count(*) of tables that are split over more and more of a large fleet.
+// manyHosts times count(*) of tables that are split over more and more of a large fleet of shops that dial out.
 func manyHosts(t hostdtest.TB) {
 	const rows = 1000
 	s := newSojourn(t, nil)
 	defer s.stop()
 	var names []string
 	for i := range *maxHosts {
-		names = append(names, s.enrol(fmt.Sprint("shop", i+1)).Name)
+		names = append(names, s.enrol(fmt.Sprint("shop", i+1), hostdtest.DialOut()).Name)
 	}
 	for _, shop := range s.hosts[1:] {
 		shop.Start()
 	}
-	sizes := []int{*maxHosts / 10, *maxHosts / 4, *maxHosts / 2, *maxHosts}
-	var counts []func(int)
-	for i, hosts := range sizes {
+	fleets := []int{*maxHosts / 10, *maxHosts / 4, *maxHosts / 2, *maxHosts}
+	var counts, eaches, writes []func(int)
+	for i, hosts := range fleets {
 		name, holders := fmt.Sprint("orders", i), strings.Join(names[:hosts], ",")
 		s.hosts[0].Run("exec", "--on", holders, fmt.Sprintf(`CREATE TABLE %s AS
 			WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < %d) SELECT id FROM n`, name, rows))
 		s.hosts[0].Run("tables", "split", name, "--on", holders)
-		counts = append(counts, func(int) { s.expect(hosts*rows, control.QueryRequest{SQL: "SELECT count(*) FROM " + name}) })
+		count := "SELECT count(*) FROM " + name
+		counts = append(counts, func(int) { s.expect(fmt.Sprint(hosts*rows), control.QueryRequest{SQL: count}) })
+		eaches = append(eaches, func(int) {
+			s.expect(strings.Repeat(fmt.Sprintln(rows), hosts), control.QueryRequest{SQL: count, Each: true})
+		})
+		writes = append(writes, func(int) { s.hosts[0].Run("exec", "--on", holders, "UPDATE "+name+" SET id = -id WHERE rowid = 1") })
 	}
-	fmt.Println("| count(*) over hosts | ms | ms for each host |\n|--:|--:|--:|")
-	for i, took := range medians(15, counts...) {
-		fmt.Printf("| %d | %.1f | %.2f |\n", sizes[i], ms(took), ms(took)/float64(sizes[i]))
+	counted, each, written := medians(9, counts...), medians(3, eaches...), medians(3, writes...)
+	fmt.Println("| hosts | count(*), ms | for each host | with --each, ms | exec --on, ms |\n|--:|--:|--:|--:|--:|")
+	for i, hosts := range fleets {
+		fmt.Printf("| %d | %.1f | %.2f | %.1f | %.1f |\n", hosts, ms(counted[i]), ms(counted[i])/float64(hosts), ms(each[i]), ms(written[i]))
 	}
 }

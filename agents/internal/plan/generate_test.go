@@ -285,7 +285,13 @@ func (w *writer) source() (string, relation) {
 
 // link matches two relations, as a join or a correlation would.
 func (w *writer) link(a, b relation) string {
-	link := fmt.Sprint(w.column(visible{a}), " ", w.of("=", "=", "=", "=", "=", "<"), " ", w.column(visible{b}))
+	side := func(r relation) string {
+		if w.chance(15) {
+			return w.expr(visible{r})
+		}
+		return w.column(visible{r})
+	}
+	link := fmt.Sprint(side(a), " ", w.of("=", "=", "=", "=", "=", "<"), " ", side(b))
 	if a.hosted && b.hosted && w.chance(80) {
 		link += fmt.Sprintf(" AND %s._host = %s._host", a.name, b.name)
 	}

@@ -75,6 +75,7 @@ func TestRewritesPay(t *testing.T) {
 		{TopK, `SELECT _host, order_id FROM items GROUP BY 1, 2 HAVING count(*) > 1 ORDER BY sum(qty), 2 LIMIT 2`, 6, 3},
 		{Keys, `SELECT name, total FROM customers c JOIN orders ON customer = c.id WHERE region = 'r1'`, 10 + 100, 4},
 		{Keys, `SELECT name FROM orders o LEFT JOIN customers c ON customer = c.id WHERE o.id = 5`, 2, 4},
+		{Keys, `SELECT name FROM orders a JOIN customers c ON c.id = a.id + 1 WHERE a.id = 5`, 2, 4},
 		{Ship, `SELECT region, count(*) FROM customers c JOIN orders ON customer = c.id GROUP BY 1`, 300 + 90, 4},
 		{Ship, `SELECT id FROM orders WHERE total = (SELECT max(total) FROM orders)`, 3 + 1, 6},
 	} {
@@ -110,6 +111,8 @@ func TestCorners(t *testing.T) {
 		`SELECT (SELECT count(o.id) FROM customers) FROM orders o`,
 		`SELECT count(*) < 3000 AND count(*) > 0 FROM orders WHERE random() % 2 + 0 * id = 0`,
 		`SELECT EXISTS (SELECT DISTINCT product FROM orders LIMIT 1 OFFSET 20), count(DISTINCT 1) FROM orders WHERE id < 0`,
+		`SELECT o.id FROM products p LEFT JOIN customers c ON c.id = p.id JOIN orders o ON o.id = coalesce(c.id, 77) WHERE p.id < 2`,
+		`SELECT o.id FROM customers c JOIN orders o ON o.id = substr(c.name, 2) WHERE c.id < 9`,
 		`SELECT rowid, * FROM orders ORDER BY total, id LIMIT 3`,
 	} {
 		f.agree(o, sql)

@@ -43,17 +43,25 @@ func (c *compiler) newInput(b bet, to *part) *input {
 	return in
 }
 
-// fetched returns a SELECT of those columns of source, provided that the
-// manager can run it before the merge; else nil.
-func (j *join) fetched(source *sqlast.Source, columns ...int) *sqlast.Select {
+// fetched returns a SELECT of those values of each row of source, provided that
+// the manager can run it before the merge; else nil.
+func (j *join) fetched(source *sqlast.Source, values ...*sqlast.Expr) *sqlast.Select {
 	if j.fragments[source.Table] == nil && (source.Select == nil || j.partOf(source) != nil || !j.isPlanned(source.Select)) {
 		return nil
 	}
 	again := &sqlast.Source{Table: source.Table, Select: source.Select}
 	s := &sqlast.Select{From: []*sqlast.Source{again}}
-	for _, index := range columns {
-		column := again.Column(index)
-		s.Outputs = append(s.Outputs, sqlast.Output{Name: column.Name(), Expr: column})
+	for _, value := range values {
+		output := sqlast.Output{Expr: value.Replace(func(e *sqlast.Expr) *sqlast.Expr {
+			if e.Op == sqlast.Column {
+				return again.Column(e.Index)
+			}
+			return nil
+		})}
+		if value.Op == sqlast.Column {
+			output.Name = value.Name()
+		}
+		s.Outputs = append(s.Outputs, output)
 	}
 	if !j.storable(s, usage{}) {
 		return nil
@@ -89,12 +97,13 @@ func (j *join) matches(p *part) (found []match) {
 		}
 		for side, own := range e.Args {
 			other := e.Args[1-side]
-			if other.Op != sqlast.Column || own.Op == sqlast.Vector || own.IsHost() || own.Sources() == nil ||
+			from := j.keySource(other)
+			if from == nil || own.Op == sqlast.Vector || own.IsHost() || own.Sources() == nil ||
 				own.Contains((*sqlast.Expr).MayFail) || !j.canEvaluate(own, p) ||
-				j.query.Collated && own.Traits().Collation != other.Traits().Collation {
+				j.query.Collated && other.Traits().Collation != "" && own.Traits().Collation != other.Traits().Collation {
 				continue
 			}
-			m := match{own: own, from: other.Source, keys: j.fetched(other.Source, other.Index)}
+			m := match{own: own, from: from, keys: j.fetched(from, other)}
 			if m.keys == nil || slices.ContainsFunc(found, func(earlier match) bool { return earlier.from == m.from }) {
 				continue
 			}
@@ -109,6 +118,20 @@ func (j *join) matches(p *part) (found []match) {
 		}
 	}
 	return found
+}
+
+// keySource returns the one source whose rows give every value of e but NULL, or nil.
+func (j *join) keySource(e *sqlast.Expr) *sqlast.Source {
+	if e.Op == sqlast.Column {
+		return e.Source
+	}
+	// An expression could make something of an outer join's row of NULLs.
+	sources := e.Sources()
+	if len(sources) != 1 || !slices.Contains(j.s.From, sources[0]) || sources[0].Join != sqlast.Inner || j.s.KeepsUnmatchedRight() ||
+		e.Contains(func(node *sqlast.Expr) bool { return node.MayFail() || node.IsVolatile() }) {
+		return nil
+	}
+	return sources[0]
 }
 
 func (c *compiler) ordinal(source *sqlast.Source) int {
@@ -247,7 +270,7 @@ func (j *join) shipRest(p *part) bool {
 	return true
 }
 
-func allColumns(source *sqlast.Source) (indexes []int) {
+func allColumns(source *sqlast.Source) (columns []*sqlast.Expr) {
 	count := 0
 	if source.Table != nil {
 		count = len(source.Table.Columns)
@@ -255,9 +278,9 @@ func allColumns(source *sqlast.Source) (indexes []int) {
 		count = len(source.Select.Outputs)
 	}
 	for i := range count {
-		indexes = append(indexes, i)
+		columns = append(columns, source.Column(i))
 	}
-	return indexes
+	return columns
 }
 
 // shipSubqueries lets p's sites test a condition whose subqueries need other
