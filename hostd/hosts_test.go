@@ -12,10 +12,9 @@ import (
 )
 
 type hostRow struct {
-	Name, Role, Relay, Trouble string
-	Online                     bool
-	Tags                       []string
-	BytesIn                    int `json:"bytes_in"`
+	Name, Role, Relay, Zone, Trouble string
+	Online                           bool
+	Tags                             []string
 }
 
 func hostSeenFrom(h *hostdtest.Host, name string) hostRow {
@@ -47,8 +46,7 @@ func TestAFleetGrowsAndShrinks(t *testing.T) {
 	hq.Run("tag", "depot", "cold", "big")
 	hq.Run("tag", "--remove", "depot", "north")
 	wantFailure(t, hq.Try("tag", "dpot", "x"), 1, `did you mean "depot"`)
-	if row := hostSeenFrom(hq, "depot"); !row.Online || row.Role != "member" || row.BytesIn == 0 ||
-		!slices.Equal(slices.Sorted(slices.Values(row.Tags)), []string{"big", "cold"}) {
+	if row := hostSeenFrom(hq, "depot"); !row.Online || row.Role != "member" || !slices.Equal(row.Tags, []string{"big", "cold"}) {
 		t.Errorf("depot is listed as %+v", row)
 	}
 

@@ -22,10 +22,10 @@ func TestAgentsCrossNATsWithTheFounderDown(t *testing.T) {
 	w.filter("hq", "drop")
 	hq.Kill()
 	tour(t, shop, "van", "depot", "van", "shop")
-	if seen := sighting(van, "shop"); seen.Relay != "depot" {
+	if seen := hostSeenFrom(van, "shop"); seen.Relay != "depot" {
 		t.Errorf("van sees %+v", seen)
 	}
-	if seen := sighting(depot, "hq"); seen.Online || !strings.Contains(seen.Trouble, "nothing answers on UDP at 192.0.2.1:7400") {
+	if seen := hostSeenFrom(depot, "hq"); seen.Online || !strings.Contains(seen.Trouble, "nothing answers on UDP at 192.0.2.1:7400") {
 		t.Errorf("depot sees %+v", seen)
 	}
 }
@@ -80,7 +80,7 @@ func TestAPartitionHeals(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 	onlineAt(shop, "depot hq shop van")
-	w.eventually("both tags stand", func() bool { return fmt.Sprint(sighting(van, "shop").Tags) == "[east west]" })
+	w.eventually("both tags stand", func() bool { return fmt.Sprint(hostSeenFrom(van, "shop").Tags) == "[east west]" })
 	w.eventually("shop finds the table", func() bool { return shop.Run("run", "-e", `return host.holding("stock")`) == "[\"van\"]\n" })
 }
 

@@ -9,20 +9,6 @@ import (
 	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
 )
 
-type hostSighting struct {
-	Name, Role, Relay, Zone, Trouble string
-	Online                           bool
-	Tags                             []string
-}
-
-func sighting(at *hostdtest.Host, name string) hostSighting {
-	rows := hostdtest.Rows[hostSighting](at, "hosts")
-	if i := slices.IndexFunc(rows, func(row hostSighting) bool { return row.Name == name }); i >= 0 {
-		return rows[i]
-	}
-	return hostSighting{}
-}
-
 // tour sends an agent along a route, and checks that it was at each host.
 func tour(t *testing.T, from *hostdtest.Host, route ...string) {
 	t.Helper()
@@ -39,9 +25,7 @@ func TestAFleetOutlivesItsFounder(t *testing.T) {
 	shop, laptop := fleet.Add("shop", hostdtest.DialOut(), hostdtest.Tags("shop")), fleet.Add("laptop", hostdtest.DialOut(), hostdtest.Flags("--metered"))
 	shop.Run("exec", "create table orders(id)")
 	hq.Run("tag", "shop", "north")
-	if got := fmt.Sprint(sighting(laptop, "shop"), sighting(laptop, "depot")); got != "{shop member hq   true [north shop]} {depot admin  1  true []}" {
-		t.Errorf("laptop sees %s", got)
-	}
+	wantText(t, fmt.Sprint(hostSeenFrom(laptop, "shop"), hostSeenFrom(laptop, "depot")), "{shop member hq   true [north shop]} {depot admin  1  true []}")
 
 	// A result finds a client that has moved.
 	id := strings.TrimSpace(laptop.Run("run", "--detach", "-e", `agent.go("shop") local word = agent.receive() agent.go("laptop") return word`))
@@ -56,7 +40,7 @@ func TestAFleetOutlivesItsFounder(t *testing.T) {
 	hostdtest.Eventually(t, "the directory answers", func() bool {
 		return laptop.Try("run", "-e", `return host.holding("orders")`).Stdout == "[\"shop\"]\n"
 	})
-	if seen := sighting(shop, "hq"); seen.Online || !strings.Contains(seen.Trouble, "nothing answers on UDP") {
+	if seen := hostSeenFrom(shop, "hq"); seen.Online || !strings.Contains(seen.Trouble, "nothing answers on UDP") {
 		t.Errorf("shop sees %+v", seen)
 	}
 
@@ -68,7 +52,7 @@ func TestAFleetOutlivesItsFounder(t *testing.T) {
 
 	depot.Run("revoke", "hq")
 	rebuilt.Run("leave")
-	if got := fmt.Sprint(hostdtest.Rows[hostSighting](depot, "hosts")); got != "[{depot admin  *  true []} {laptop member depot   true []}]" {
+	if got := fmt.Sprint(hostdtest.Rows[hostRow](depot, "hosts")); got != "[{depot admin  *  true []} {laptop member depot   true []}]" {
 		t.Errorf("depot sees %s", got)
 	}
 }
