@@ -189,7 +189,7 @@ func (c *Call) spare(n int) []Value {
 	first := c.slot + c.args + 1
 	c.m.ensure(c.m.thread, first+n)
 	c.m.fuel -= n / 4
-	c.m.thread.top = first + n // so that measure leaves them alone
+	c.m.thread.top = first + n // so that Measure leaves them alone
 	return c.m.thread.stack[first : first+n]
 }
 
@@ -219,7 +219,8 @@ func (c *Call) delegate(call ...Value) error {
 	return delegated{}
 }
 
-// callAbove suspends the call, and calls the function at a slot with the args after it.
+// callAbove suspends the call with its first count arguments, and calls the function that follows
+// them with the args after that. With roleReenter, the result then becomes one more argument.
 func (c *Call) callAbove(r role, count, args, want int) error {
 	if err := c.suspend(r, count); err != nil {
 		return err
@@ -227,13 +228,6 @@ func (c *Call) callAbove(r role, count, args, want int) error {
 	slot := c.slot + 1 + count
 	c.slot, c.args, c.result, c.want = slot, args, slot, want
 	return delegated{}
-}
-
-// callBack makes a call, and then calls this function again with state and the result as its arguments.
-func (c *Call) callBack(state, call []Value) error {
-	c.m.put(c.m.thread, c.slot+1+len(state), call)
-	c.m.put(c.m.thread, c.slot+1, state)
-	return c.callAbove(roleReenter, len(state), len(call)-1, 1)
 }
 
 // pause lets others run, and then calls this function again with these arguments.

@@ -129,7 +129,8 @@ func baseToString(c *Call) error {
 		return err
 	}
 	if handler := c.m.metamethod(c.Arg(1), eventToString); !handler.IsNil() {
-		return c.callBack(nil, []Value{handler, c.Arg(1)})
+		c.m.put(c.m.thread, c.slot+1, []Value{handler, c.Arg(1)})
+		return c.callAbove(roleReenter, 0, 1, 1)
 	}
 	return c.giveOne(c.m.plainText(c.Arg(1)))
 }
@@ -402,10 +403,10 @@ func baseCollectGarbage(c *Call) error {
 	}
 	switch option {
 	case "count":
-		return c.giveOne(number(c.m.kilobytes()))
+		return c.giveOne(number(float64(c.m.Footprint()) / 1024))
 	case "collect":
 		clear(c.m.thread.stack[c.slot+c.args+1:])
-		c.m.measure()
+		c.m.Measure()
 	case "step":
 		return c.giveOne(trueValue)
 	case "stop", "restart", "setpause", "setstepmul":
@@ -415,4 +416,4 @@ func baseCollectGarbage(c *Call) error {
 	return c.giveOne(integer(0))
 }
 
-func baseGCInfo(c *Call) error { return c.giveOne(number(math.Floor(c.m.kilobytes()))) }
+func baseGCInfo(c *Call) error { return c.giveOne(number(math.Floor(float64(c.m.Footprint()) / 1024))) }

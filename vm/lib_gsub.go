@@ -28,18 +28,22 @@ type substitution struct {
 
 const gsubState = 10
 
-func (s *substitution) save() [gsubState + 1]Value {
-	return [...]Value{
-		s.Arg(1), s.Arg(2), s.with, integer(s.most), s.pieces.Value(),
-		integer(s.settled), integer(s.count), integer(s.copied), integer(s.from), integer(s.end), Nil,
-	}
+// save writes the state over the arguments, of which the subject and the pattern stay.
+func (s *substitution) save() {
+	state := (*[gsubState]Value)(s.m.thread.stack[s.slot+1:])
+	state[2], state[3], state[4] = s.with, integer(s.most), s.pieces.Value()
+	state[5], state[6], state[7] = integer(s.settled), integer(s.count), integer(s.copied)
+	state[8], state[9] = integer(s.from), integer(s.end)
 }
 
 func (s *substitution) restore() error {
-	s.pieces, _ = s.Arg(5).AsTable()
-	for i, field := range [...]*int{&s.settled, &s.count, &s.copied, &s.from, &s.end} {
-		*field, _ = s.Arg(6 + i).whole()
+	if s.args <= gsubState {
+		return errBadCode
 	}
+	state := (*[gsubState]Value)(s.Args())
+	s.pieces, _ = state[4].AsTable()
+	s.settled, s.count, s.copied = int(state[5].float()), int(state[6].float()), int(state[7].float())
+	s.from, s.end = int(state[8].float()), int(state[9].float())
 	if s.pieces == nil || min(s.settled, s.copied) < 0 || s.settled > s.pieces.Len() || s.from < s.copied ||
 		max(s.copied, s.end) > len(s.subject) || s.end >= 0 && (s.end < s.copied || s.from < s.end) {
 		return errBadCode
@@ -131,8 +135,9 @@ func (s *substitution) matched(match *patterns) error {
 	if err := s.flush(); err != nil {
 		return err
 	}
-	state := s.save()
-	return s.callBack(state[:gsubState], call)
+	s.m.put(s.m.thread, s.slot+1+gsubState, call)
+	s.save()
+	return s.callAbove(roleReenter, gsubState, len(call)-1, 1)
 }
 
 func (s *substitution) replace(value Value) error {
@@ -220,9 +225,9 @@ func (s *substitution) rest(progress Value) error {
 	if err := s.flush(); err != nil {
 		return err
 	}
-	state := s.save()
-	state[gsubState] = progress
-	return s.pause(state[:]...)
+	s.m.put(s.m.thread, s.slot+1+gsubState, []Value{progress})
+	s.save()
+	return s.pause(s.m.thread.stack[s.slot+1:][:gsubState+1]...)
 }
 
 func (s *substitution) finish() error {

@@ -22,7 +22,7 @@ func (m *Machine) reserve(size int) error {
 func (m *Machine) checkMemory(more int) error {
 	limit := m.limits.Memory
 	if more <= min(limit, maxString) {
-		live := m.measure()
+		live := m.Measure()
 		if live+more <= limit {
 			return nil
 		}
@@ -101,8 +101,8 @@ func (m *Machine) chargeFor(values []Value) {
 	}
 }
 
-// measure returns the live size. It also lets go of what only weak tables and dead slots hold.
-func (m *Machine) measure() int {
+// Measure returns the live size in bytes. It also lets go of what only weak tables and dead slots hold.
+func (m *Machine) Measure() int {
 	m.mark = (m.mark + 1) | censusMark
 	c := census{mark: m.mark, collecting: true}
 	for th := m.thread; th != nil; th = th.parent {
@@ -130,5 +130,5 @@ func (m *Machine) measure() int {
 	return c.size
 }
 
-// kilobytes is what was live when last measured, and all that has been allocated since.
-func (m *Machine) kilobytes() float64 { return float64(m.limits.Memory-m.room) / 1024 }
+// Footprint is what was live when last measured, and all that has been allocated since. It costs nothing.
+func (m *Machine) Footprint() int { return m.limits.Memory - m.room }

@@ -110,7 +110,7 @@ func (m *Machine) encode(root *Machine, forking, swept bool) ([]byte, []*Code, e
 	}
 	if e.metWeak && !swept {
 		// Or an agent that moves often would carry the garbage in its caches for ever.
-		m.measure()
+		m.Measure()
 		return m.encode(root, forking, true)
 	}
 	if e.cut {

@@ -209,7 +209,7 @@ func (t *Table) find(key Value) int {
 		return -1
 	}
 	slots := t.index.slots
-	for i := key.hash(); ; i++ {
+	for i, step := key.probes(); ; i += step {
 		at := int(slots[i&uint64(len(slots)-1)]) - 1
 		if at < 0 || t.entries[at].key.same(key) {
 			return at
@@ -223,27 +223,34 @@ var (
 	hashSalt = maphash.String(hashSeed, "")
 )
 
-func (v Value) hash() uint64 {
+// probes gives a key's first slot, and the odd distance to each next one. Neighbouring whole numbers
+// get neighbouring slots, which spares the cache in a queue or a list that is filled backwards.
+func (v Value) probes() (first, step uint64) {
+	const neighbours = 256
+	hash := v.n
 	if v.isLongString() {
-		return maphash.String(hashSeed, v.text())
-	} else if v.isString() {
-		return v.n
+		hash = maphash.String(hashSeed, v.text())
+	} else if !v.isString() {
+		if i, whole := v.whole(); whole {
+			hash, first = uint64(i)/neighbours, uint64(i)%neighbours
+		}
+		hi, lo := bits.Mul64(hash^v.address()^hashSalt, 0x9e3779b97f4a7c15)
+		hi, lo = bits.Mul64(hi^lo, 0xd6e8feb86659fd93)
+		hash = hi ^ lo
 	}
-	hi, lo := bits.Mul64(v.n^v.address()^hashSalt, 0x9e3779b97f4a7c15)
-	hi, lo = bits.Mul64(hi^lo, 0xd6e8feb86659fd93)
-	return hi ^ lo
+	return first + hash, hash>>20 | 1
 }
 
 func (x *index) add(key Value, at int) {
 	mask := uint64(len(x.slots) - 1)
-	i := key.hash() & mask
-	for x.slots[i] != 0 {
-		i = (i + 1) & mask
+	i, step := key.probes()
+	for x.slots[i&mask] != 0 {
+		i += step
 	}
-	x.slots[i] = uint32(at + 1)
+	x.slots[i&mask] = uint32(at + 1)
 }
 
-// A list that starts at 2, or has gaps, becomes an array when it has a key this far past the array's end.
+// A list that starts at 2, or has gaps, becomes an array when it gets a key this far past the array's end.
 const reach = 32
 
 func (t *Table) setIndex(i int, value Value) {
@@ -256,8 +263,8 @@ func (t *Table) setIndex(i int, value Value) {
 		t.push(value)
 		t.absorb(i)
 	default:
-		t.setEntry(integer(i), value)
-		if i == n+reach && !value.IsNil() && t.countBetween(n, i) >= reach/2 {
+		reached := i == n+reach && !value.IsNil() && t.Index(i).IsNil() && t.countBetween(n, i) >= reach/2
+		if t.setEntry(integer(i), value); reached {
 			for key := n + 1; key <= i; key++ {
 				t.push(t.takeEntry(integer(key)))
 			}

@@ -108,6 +108,16 @@ func TestTablesInLua(t *testing.T) {
 		end
 		print("done")`, "done\n")
 
+	// Only a new key may move entries into the array, or a loop that assigns would lose its place.
+	for _, assign := range []string{"t[k] = v + 1", "rawset(t, k, v + 1)"} {
+		prints(t, `
+			local t, sum = {}, 0
+			for i = 100, 2, -1 do t[i] = 0 end
+			for k, v in pairs(t) do `+assign+` end
+			for _, v in pairs(t) do sum = sum + v end
+			print(sum)`, "99\n")
+	}
+
 	prints(t, `
 		local queue, first, last = {}, 1, 0
 		for i = 1, 2500 do
