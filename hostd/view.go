@@ -54,6 +54,7 @@ func (d *daemon) createView(ctx context.Context, req control.CreateViewRequest, 
 	if status := d.viewStatus(req.Name); status.Why != "" {
 		r.Notef("%s is recomputed whenever its sources change, because %s.", req.Name, status.Why)
 	}
+	r.Notef("%s is filled.", req.Name)
 	return nil
 }
 

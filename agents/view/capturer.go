@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/capture"
-	"github.com/sojourn-agents/sojourn/agents/view/internal/compile"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/shadow"
@@ -38,11 +38,17 @@ type capturer struct {
 }
 
 func (s *source) run(ctx context.Context) {
+	db := s.host.Site()
+	c := &capturer{source: s, pacer: pacer{auditDue: time.Now().Add(auditEvery)}}
+	c.feed = capture.New(db, map[string]func() string{catalog.Store: s.host.StoreVersion})
 	s.mu.Lock()
 	s.life = ctx
-	s.restore()
+	if s.restore(); s.shadow.Load() != nil {
+		c.subscribe()
+		c.serveSpecs()
+	}
 	s.mu.Unlock()
-	close(s.ready)
+	close(s.readiness)
 	defer func() {
 		s.mu.Lock() // No watcher starts once this is released.
 		for warehouse := range s.sessions {
@@ -55,9 +61,6 @@ func (s *source) run(ctx context.Context) {
 		}
 	}()
 
-	db := s.host.Site()
-	c := &capturer{source: s, pacer: pacer{auditDue: time.Now().Add(auditEvery)}}
-	c.feed = capture.New(db, map[string]func() string{compile.StoreTable: s.host.StoreVersion})
 	timer := time.NewTimer(0)
 	for {
 		committed := db.Changed()
@@ -162,6 +165,15 @@ func (c *capturer) subscribe() {
 	}
 }
 
+// serveSpecs returns the open shadow, once it knows the subscriptions.
+func (c *capturer) serveSpecs() *shadow.Shadow {
+	if past := c.shadow.Load(); c.served != past {
+		past.Serve(c.specs)
+		c.served = past
+	}
+	return c.served
+}
+
 func (c *capturer) capture(ctx context.Context, probed, underWay bool) error {
 	if c.shadow.Load() == nil {
 		if len(c.specs) == 0 {
@@ -171,11 +183,7 @@ func (c *capturer) capture(ctx context.Context, probed, underWay bool) error {
 			return err
 		}
 	}
-	past, start := c.shadow.Load(), time.Now()
-	if c.served != past {
-		past.Serve(c.specs)
-		c.served = past
-	}
+	past, start := c.serveSpecs(), time.Now()
 	effort := capture.IfChanged
 	if probed || start.After(c.auditDue) {
 		effort = capture.Audit

@@ -36,7 +36,7 @@ var errNoShadow = errors.New("this host is not a source of any view")
 
 func (v *Views) provideAgent(h *runtime.Host) error {
 	h.ProvideFuncs("view.site", map[string]runtime.Func{
-		"join": v.source.join, "merge": v.source.merge, "deliver": v.warehouse.deliver,
+		"join": v.source.join, "merge": v.source.merge, "deliver": v.source.deliver,
 	})
 	return h.ProvideLua("view.delta", deltaModule)
 }
@@ -175,6 +175,9 @@ func (s *source) runLeg(step *runtime.Step, c *vm.Call, firstInput int, pick fun
 	if err := errors.Join(err, badCourse, badInput); err != nil {
 		return err
 	}
+	if err := step.Block(s.await); err != nil { // An agent may have been waiting for this host to start.
+		return err
+	}
 	past := s.shadow.Load()
 	if past == nil {
 		return errNoShadow
@@ -214,29 +217,4 @@ func (s *source) runLeg(step *runtime.Step, c *vm.Call, firstInput int, pick fun
 		return err
 	}
 	return c.Return(pack(result))
-}
-
-// deliver is site.deliver(ticket, deltas...). It does nothing for a ticket that is void or done.
-func (w *warehouse) deliver(step *runtime.Step, c *vm.Call) error {
-	t, err := unpack[ticket.Ticket](c, 1)
-	deltas, badInput := parcelsFrom(c, 2)
-	if err := errors.Join(err, badInput); err != nil {
-		return err
-	}
-	w.mu.Lock()
-	expected := w.protocol.Expects(t.ID, step.Launcher())
-	w.mu.Unlock()
-	if !expected {
-		return nil
-	}
-	if slices.ContainsFunc(deltas, parcel.Parcel.InFile) {
-		if err := step.Block(func(ctx context.Context) error { return w.spool.Fetch(ctx, deltas) }); err != nil {
-			w.spool.Release(deltas...)
-			return err
-		}
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.protocol.Deliver(t.ID, step.Launcher(), deltas)
-	return nil
 }

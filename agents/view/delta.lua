@@ -1,6 +1,7 @@
 -- A delta agent. It starts at the source that changed, joins the change with the
--- tables of the source's peers, and brings only the change to the view to the
--- warehouse. Each peer answers as of the version that the ticket names for it.
+-- tables of the source's peers, and from its last stop sends the warehouse only
+-- the change to the view. Each peer answers as of the version that the ticket
+-- names for it.
 --
 -- terms has an entry for each of the source's tables that changed:
 --   { course = which one, and by what route, arms = { { source, peer, ... }, ... } }
@@ -46,6 +47,5 @@ return function(ticket, warehouse, terms)
       deltas[#deltas + 1] = fan_out(ticket, term.course, term.arms)
     end
   end
-  if warehouse ~= host.name() then agent.go(warehouse) end
-  site.deliver(ticket, unpack(deltas))
+  site.deliver(ticket, warehouse, unpack(deltas))
 end

@@ -52,6 +52,36 @@ func converse[Out, In any](ctx context.Context, stream transport.Stream, wake si
 	}
 }
 
+// exchange sends one request to a service, and passes on the replies until heard has had the last.
+func exchange[Request, Reply any](ctx context.Context, node *transport.Node, host, service string, request Request, heard func(Reply) (last bool, err error)) error {
+	stream, err := node.Dial(ctx, host, service)
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
+	defer func() { _ = stream.Close() }()
+	err = wire.Send(stream, request)
+	for r, last := bufio.NewReader(stream), false; err == nil && !last; {
+		var reply Reply
+		if reply, err = wire.Receive[Reply](r, maxMessage); err == nil {
+			last, err = heard(reply)
+		}
+	}
+	return err
+}
+
+// A readiness is closed when something has started.
+type readiness chan struct{}
+
+func (r readiness) await(ctx context.Context) error {
+	select {
+	case <-r:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 // A signal wakes one goroutine. Several calls of send may wake it once.
 type signal chan struct{}
 

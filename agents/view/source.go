@@ -26,12 +26,13 @@ const (
 
 // source is a host's part in the views that read its tables.
 type source struct {
-	host   *runtime.Host
-	spool  *parcel.Spool
-	shelf  *runtime.Shelf
-	path   string
-	shadow atomic.Pointer[shadow.Shadow] // nil while no view reads this site
-	wake   signal
+	host      *runtime.Host
+	spool     *parcel.Spool
+	shelf     *runtime.Shelf
+	path      string
+	shadow    atomic.Pointer[shadow.Shadow] // nil while no view reads this site
+	wake      signal
+	readiness // closed once the subscriptions and the shadow are back after a start
 
 	mu       sync.Mutex
 	protocol *ticket.Source
@@ -39,7 +40,6 @@ type source struct {
 	agents   map[ticket.ID]context.CancelFunc
 	life     context.Context // of the agents' watchers
 	watchers sync.WaitGroup
-	ready    chan struct{}
 }
 
 type session struct {
@@ -52,7 +52,7 @@ func newSource(h *runtime.Host, dir string, spool *parcel.Spool) *source {
 	s := &source{
 		host: h, spool: spool, shelf: h.Shelf("view.source/1"), path: filepath.Join(dir, "shadow.db"), wake: newSignal(),
 		protocol: ticket.NewSource(), sessions: map[string]*session{}, agents: map[ticket.ID]context.CancelFunc{},
-		ready: make(chan struct{}),
+		readiness: make(readiness),
 	}
 	h.Node().Handle(sessionService, s.serve)
 	h.Go(s.run)
@@ -62,12 +62,7 @@ func newSource(h *runtime.Host, dir string, spool *parcel.Spool) *source {
 
 // serve runs a warehouse's session.
 func (s *source) serve(ctx context.Context, stream transport.Stream) {
-	if !stream.Peer().Admin {
-		return
-	}
-	select {
-	case <-s.ready:
-	case <-ctx.Done():
+	if !stream.Peer().Admin || s.await(ctx) != nil {
 		return
 	}
 	warehouse := stream.Peer().Name

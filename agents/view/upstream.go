@@ -60,20 +60,10 @@ func (k *keeper) askUpstream(ctx context.Context, name viewName, readers []viewN
 	if k.served() {
 		readers = append(slices.Clip(readers), viewName{k.host.Name(), sitedb.FoldName(k.Name)})
 	}
-	stream, err := k.host.Node().Dial(ctx, name.Host, upstreamService)
-	if err != nil {
-		return err
-	}
-	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
-	defer func() { _ = stream.Close() }()
-	err = wire.Send(stream, upstreamRequest{name.View, readers, sync})
-	var report syncReport
-	for r := bufio.NewReader(stream); err == nil && !report.Done; {
-		if report, err = wire.Receive[syncReport](r, maxMessage); err == nil {
-			heard(report)
-		}
-	}
-	return err
+	return exchange(ctx, k.host.Node(), name.Host, upstreamService, upstreamRequest{name.View, readers, sync}, func(r syncReport) (bool, error) {
+		heard(r)
+		return r.Done, nil
+	})
 }
 
 // syncUpstream asks for a sync until it is done or ctx ends.

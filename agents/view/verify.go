@@ -3,6 +3,7 @@ package view
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"maps"
 	"math"
 	"slices"
@@ -18,8 +19,7 @@ const (
 	tolerance = 1e-9
 )
 
-// ErrRestless means that a view and its recomputation could not be caught at the same moment.
-var ErrRestless = errors.New("the view's sources changed during each comparison; verify it when they are quiet")
+var errRestless = errors.New("the view's sources changed during each comparison; verify it when they are quiet")
 
 // A Verdict compares a view's table with a recomputation.
 type Verdict struct {
@@ -41,6 +41,7 @@ func (v *Views) Verify(ctx context.Context, name string) (Verdict, error) {
 	w := v.warehouse
 	var verdict Verdict
 	var before []uint64
+	var compared bool
 	for attempt := 0; ; attempt++ {
 		if err := v.Sync(ctx, name); err != nil {
 			return verdict, err
@@ -49,13 +50,14 @@ func (v *Views) Verify(ctx context.Context, name string) (Verdict, error) {
 		now := w.protocol.Changed(k.Name)
 		w.mu.Unlock()
 		// A difference counts only if no source changed between the syncs on either side of it.
-		if attempt > 0 && slices.Equal(now, before) {
+		if compared && slices.Equal(now, before) {
 			return verdict, nil
 		}
 		if before = now; attempt == verifyAttempts {
-			return verdict, ErrRestless
+			return verdict, errRestless
 		}
-		if verdict, err = k.compare(ctx); err != nil || verdict.Equal() {
+		verdict, err = k.compare(ctx)
+		if compared = !errors.Is(err, errRestless); compared && (err != nil || verdict.Equal()) {
 			return verdict, err
 		}
 	}
@@ -70,13 +72,42 @@ func (k *keeper) compare(ctx context.Context) (verdict Verdict, err error) {
 		return verdict, err
 	}
 	defer release()
+	// Of the table's rows only hashes are kept. Those that the query lacks are then read again.
 	d := difference{columns: plan.Columns, rows: map[string]*surplus{}}
-	err = target.New(db, k.Name, k.ID, plan.Columns, nil).Read(ctx, func(row []sitedb.Value) error {
+	table, seed, unmatched := target.New(db, k.Name, k.ID, plan.Columns, nil), maphash.MakeSeed(), map[uint64]int{}
+	match := func(row []sitedb.Value) bool {
+		hash := maphash.Bytes(seed, d.keyOf(row))
+		n := unmatched[hash]
+		if n > 1 {
+			unmatched[hash]--
+		} else {
+			delete(unmatched, hash)
+		}
+		return n > 0
+	}
+	err = table.Read(ctx, func(row []sitedb.Value) error {
 		verdict.Rows++
-		return d.add(row, 1)
+		unmatched[maphash.Bytes(seed, d.keyOf(row))]++
+		return nil
 	})
 	if err == nil {
-		err = k.query(ctx, plan, 0, func(row []sitedb.Value) error { return d.add(row, -1) })
+		err = k.query(ctx, plan, 0, func(row []sitedb.Value) error {
+			if !match(row) {
+				d.add(row, -1)
+			}
+			return nil
+		})
+	}
+	if err == nil && len(unmatched) > 0 {
+		err = table.Read(ctx, func(row []sitedb.Value) error {
+			if match(row) {
+				d.add(row, 1)
+			}
+			return nil
+		})
+	}
+	if err == nil && len(unmatched) > 0 {
+		err = errRestless
 	}
 	for _, column := range plan.Columns {
 		verdict.Columns = append(verdict.Columns, column.Name)
@@ -98,7 +129,8 @@ type surplus struct {
 	count int
 }
 
-func (d *difference) add(row []sitedb.Value, count int) error {
+// keyOf is valid until the next call.
+func (d *difference) keyOf(row []sitedb.Value) []byte {
 	d.key = d.key[:0]
 	// Numbers go last, so that rows that differ only by rounding sort together.
 	for _, numbers := range [...]bool{false, true} {
@@ -108,15 +140,16 @@ func (d *difference) add(row []sitedb.Value, count int) error {
 			}
 		}
 	}
-	s := d.rows[string(d.key)]
+	return d.key
+}
+
+func (d *difference) add(row []sitedb.Value, count int) {
+	s := d.rows[string(d.keyOf(row))]
 	if s == nil {
 		s = &surplus{row: slices.Clone(row)}
 		d.rows[string(d.key)] = s
 	}
-	if s.count += count; s.count == 0 {
-		delete(d.rows, string(d.key))
-	}
-	return nil
+	s.count += count
 }
 
 func numeric(v sitedb.Value) bool { return v.Kind() == sitedb.KindFloat || v.Kind() == sitedb.KindInt }

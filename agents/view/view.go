@@ -3,7 +3,7 @@
 // The host that holds a view is its warehouse; the hosts that hold its tables are its sources. A
 // source captures its own changes as numbered versions and announces them. The warehouse answers with
 // tickets, which fix the version of every peer. For each ticket the source sends out a delta agent
-// (delta.lua), which does the join among the peers and brings the warehouse only the change to the view.
+// (delta.lua), which does the join among the peers and sends the warehouse only the change to the view.
 package view
 
 import (

@@ -355,7 +355,7 @@ func TestCreateRefuses(t *testing.T) {
 
 	// Holding the agent's functions grants nothing.
 	got := f.Run("hq", `local site = require("view.site")
-		return (pcall(site.join, "", "", 1, 1)), (pcall(site.merge, "\149\1\1\144\144\146\0\0", "\146\0\194")), (pcall(site.deliver, "\149\1\1\144\144\146\0\0"))`)
+		return (pcall(site.join, "", "", 1, 1)), (pcall(site.merge, "\149\1\1\144\144\146\0\0", "\146\0\194")), (pcall(site.deliver, "\149\1\1\144\144\146\0\0", "depot"))`)
 	if got != "false\nfalse\ntrue" {
 		t.Errorf("got %q", got)
 	}

@@ -33,9 +33,9 @@ type warehouse struct {
 	shelf *runtime.Shelf
 	dir   string
 
-	// ready is closed when the stored views have been defined. A session before that would tell
+	// readiness is closed when the stored views have been defined. A session before that would tell
 	// its source to let go of them.
-	ready   chan struct{}
+	readiness
 	life    context.Context
 	workers sync.WaitGroup
 
@@ -48,7 +48,7 @@ type warehouse struct {
 
 func newWarehouse(h *runtime.Host, dir string, spool *parcel.Spool) *warehouse {
 	w := &warehouse{
-		host: h, spool: spool, shelf: h.Shelf("view.warehouse/1"), dir: dir, ready: make(chan struct{}),
+		host: h, spool: spool, shelf: h.Shelf("view.warehouse/1"), dir: dir, readiness: make(readiness),
 		keepers: map[string]*keeper{}, links: map[string]signal{},
 	}
 	w.protocol = ticket.NewWarehouse(time.Now, random, ticket.Hooks[deltas]{
@@ -67,17 +67,9 @@ func newWarehouse(h *runtime.Host, dir string, spool *parcel.Spool) *warehouse {
 			w.link(stream.Peer().Name)
 		}
 	})
+	h.Node().Handle(deliveryService, w.serveDelivery)
 	h.Go(w.run)
 	return w
-}
-
-func (w *warehouse) await(ctx context.Context) error {
-	select {
-	case <-w.ready:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 func (w *warehouse) run(ctx context.Context) {
@@ -93,7 +85,7 @@ func (w *warehouse) run(ctx context.Context) {
 	}
 	w.mu.Unlock()
 	opened.Wait()
-	close(w.ready)
+	close(w.readiness)
 
 	for ticker := time.Tick(time.Second); ctx.Err() == nil; {
 		select {

@@ -16,7 +16,8 @@ import (
 var (
 	baseRows = flag.Int("rows", 1_000_000, "rows in the table of orders; its dimensions have a tenth and a two-hundredth")
 	duration = flag.Duration("time", 3*time.Second, "how long each writer writes")
-	filter   = flag.String("run", "", "run the parts that match: rate, latency, warehouse, arms, sizes NAME")
+	filter   = flag.String("run", "", "run the parts that match: rate, latency, warehouse, arms, sizes")
+	sizes    = flag.String("sizes", "", "of the sizes, run the lines that match")
 	indexed  = flag.Bool("indexed", false, "give the shop's own table indexes on its join keys")
 	verbose  = flag.Bool("v", false, "also report set-up times and each host's CPU")
 
@@ -51,7 +52,9 @@ func main() {
 		if wanted("arms") {
 			measureArms()
 		}
-		measureSizes(wanted)
+		if wanted("sizes") {
+			measureSizes(regexp.MustCompile(*sizes).MatchString)
+		}
 	})
 }
 

@@ -144,12 +144,12 @@ func measureSizes(wanted func(string) bool) {
 	fmt.Println("\n| view | create | × one SQLite | a change shows | sync | list | verify | drop | memory: warehouse, source |\n|---|---|---|---|---|---|---|---|---|")
 	for _, shape := range shapes {
 		for _, orders := range []int{*baseRows / 10, *baseRows} {
-			if wanted("sizes " + shape.name) {
+			if wanted(shape.name) {
 				measureStar(shape.name, orders, shape.sql)
 			}
 		}
 	}
-	if wanted("sizes many views") {
+	if wanted("50 views") {
 		var queries []string
 		for i := range 50 { // Between them they read four sets of columns.
 			sum := []string{"o.amount", "o.id", "o.d1", "o.amount * t.factor + o.d1"}[i%4]
@@ -157,7 +157,7 @@ func measureSizes(wanted func(string) bool) {
 		}
 		measureStar("50 views", *baseRows/5, queries...)
 	}
-	if wanted("sizes many shops") {
+	if wanted("32 shops") {
 		measureShops(32, *baseRows)
 	}
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
-// MaxBranches bounds a view, as --across-hosts multiplies the holders of its tables.
-const MaxBranches = 20_000
+// maxBranches bounds a view, as --across-hosts multiplies the holders of its tables.
+const maxBranches = 20_000
 
 // Sites gives the hosts from which a table is read. every is set if the view mentions its _host,
 // which for a copied table means all the copies.
@@ -26,7 +26,7 @@ func (p *Plan) Branches(sites Sites) ([]ticket.Branch, map[string]map[ticket.Joi
 	var branches []ticket.Branch
 	specs := map[string]map[ticket.JoinID][]byte{}
 	for _, part := range p.parts {
-		assignments, err := part.assign(sites, MaxBranches-len(branches))
+		assignments, err := part.assign(sites, maxBranches-len(branches))
 		if err != nil {
 			return nil, nil, err
 		}
@@ -92,8 +92,8 @@ func (p *part) assign(sites Sites, limit int) (all [][]string, err error) {
 			if ok {
 				all = append(all, slices.Clone(assignment))
 			}
-			if tried++; len(all) > limit || tried > 100*MaxBranches {
-				err = cmp.Or(err, fmt.Errorf("the view has more than %d combinations of sites; match its split tables within each site, with a._host = b._host", MaxBranches))
+			if tried++; len(all) > limit || tried > 100*maxBranches {
+				err = cmp.Or(err, fmt.Errorf("the view has more than %d combinations of sites; match its split tables within each site, with a._host = b._host", maxBranches))
 			}
 			return err
 		}

@@ -18,9 +18,6 @@ import (
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
-// StoreTable is the hosts' stores, which are in no database and so can only be watched.
-const StoreTable = "_store"
-
 // A Plan is how one view is kept.
 type Plan struct {
 	SQL     string // the query with its stars expanded, so that a new column does not change it

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/internal/sqlast"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/share"
@@ -68,8 +69,8 @@ func (c *compiler) aliases() {
 		return true
 	})
 	for alias, source := range c.From {
-		if source.Table.Name == StoreTable {
-			c.why = "it reads " + StoreTable
+		if source.Table.Name == catalog.Store { // It is in no database, and can only be watched.
+			c.why = "it reads " + catalog.Store
 		}
 		slices.Sort(c.columns[alias])
 		c.columns[alias] = slices.Compact(c.columns[alias])

@@ -49,15 +49,13 @@ func (*sqlite) admits([]sitedb.Value) bool { return true }
 
 // prepare writes the statements that change one row. Its values are their first parameters.
 func (d *sqlite) prepare(t *Table) error {
-	var terms, assignments []string
+	var equal, identical, assignments []string
 	for i, c := range t.columns {
-		term := "%[1]s IS ?%[2]d AND typeof(%[1]s) = typeof(?%[2]d)"
-		if c.Collation != "" {
-			term += " AND %[1]s IS ?%[2]d COLLATE BINARY"
-		}
-		terms = append(terms, "("+fmt.Sprintf(term, sitedb.QuoteName(c.Name), i+1)+")")
+		name := sitedb.QuoteName(c.Name)
+		equal = append(equal, fmt.Sprintf("%s IS ?%d", name, i+1))
+		identical = append(identical, fmt.Sprintf("(%s AND typeof(%s) = typeof(?%d) AND %[1]s COLLATE BINARY)", equal[i], name, i+1))
 		if !slices.Contains(t.index, i) {
-			assignments = append(assignments, fmt.Sprintf("%s = ?%d", sitedb.QuoteName(c.Name), len(t.columns)+len(assignments)+1))
+			assignments = append(assignments, fmt.Sprintf("%s = ?%d", name, len(t.columns)+len(assignments)+1))
 		}
 	}
 	names := slices.DeleteFunc([]string{"_rowid_", "rowid", "oid"}, func(name string) bool {
@@ -66,10 +64,10 @@ func (d *sqlite) prepare(t *Table) error {
 	if len(names) == 0 {
 		return errDiverged
 	}
-	where := strings.Join(terms, " AND ")
-	d.delete = fmt.Sprintf("DELETE FROM %[1]s WHERE %[2]s = (SELECT %[2]s FROM %[1]s WHERE %[3]s)", t.name, names[0], where)
-	if assignments != nil { // The index is of the groups, so it finds one row.
-		d.update = fmt.Sprintf("UPDATE %s SET %s WHERE %s", t.name, strings.Join(assignments, ", "), where)
+	d.delete = fmt.Sprintf("DELETE FROM %[1]s WHERE %[2]s = (SELECT %[2]s FROM %[1]s WHERE %[3]s)", t.name, names[0], strings.Join(identical, " AND "))
+	// The index is of the groups, so it finds one row. With no function to fail, SQLite keeps no journal for it.
+	if assignments != nil {
+		d.update = fmt.Sprintf("UPDATE OR FAIL %s SET %s WHERE %s", t.name, strings.Join(assignments, ", "), strings.Join(equal, " AND "))
 	}
 	return nil
 }
