@@ -28,6 +28,8 @@ type fleet struct {
 	cleanUp []func()
 }
 
+func newFleet() *fleet { return &fleet{root: must(os.MkdirTemp("", "sojourn-network"))} }
+
 func (f *fleet) close() {
 	for _, fn := range slices.Backward(f.cleanUp) {
 		fn()

@@ -22,19 +22,22 @@ const (
 	settling = 130 * time.Second
 )
 
-// idleLink counts what crosses the wire, both ways, between a metered host and its relay.
-func idleLink(small *fleet) {
-	large := &fleet{root: must(os.MkdirTemp(small.root, ""))}
-	defer large.close()
+// idleLinks starts metered hosts. Its result counts what crosses the wire, both ways, between each and its relay.
+func idleLinks(small *fleet) (measure func()) {
+	large := newFleet()
+	small.Cleanup(large.close)
 	meters := []*atomic.Int64{small.meteredHost(0), large.meteredHost(*visitors), small.meteredDaemon()}
-	time.Sleep(settling)
-	for _, meter := range meters {
-		meter.Store(0)
-	}
-	time.Sleep(*idleFor)
-	for i, what := range []string{"in a fleet of 2", fmt.Sprint("in a fleet of ", *visitors+2), "of a `hostd serve` that feeds a view"} {
-		perDay := float64(meters[i].Load()) / idleFor.Hours() * 24 / 1e6
-		row("an idle metered link "+what, fmt.Sprintf("%.2f MB a day", perDay), "under 2 MB")
+	settled := time.After(settling)
+	return func() {
+		<-settled
+		for _, meter := range meters {
+			meter.Store(0)
+		}
+		time.Sleep(*idleFor)
+		for i, what := range []string{"in a fleet of 2", fmt.Sprint("in a fleet of ", *visitors+2), "of a `hostd serve` that feeds a view"} {
+			perDay := float64(meters[i].Load()) / idleFor.Hours() * 24 / 1e6
+			row("an idle metered link "+what, fmt.Sprintf("%.2f MB a day", perDay), "under 2 MB")
+		}
 	}
 }
 

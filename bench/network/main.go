@@ -1,7 +1,7 @@
 // Network measures the transport: CAN look-ups, a relay's cost, restarts, idle
 // links and streams.
 //
-//	go run ./network [-only can|relay|restart|idle|stream|overlay] [-hosts 200] [-idle 2m]
+//	go run ./network [-only can|overlay|relay|crowd|restart|stream|idle] [-hosts 200] [-idle 1m]
 package main
 
 import (
@@ -17,8 +17,9 @@ var (
 	only      = flag.String("only", "", "run the parts that match this regular expression")
 	zones     = flag.Int("zones", 1024, "simulated hosts in the CAN")
 	visitors  = flag.Int("hosts", 200, "dial-out hosts on one relay")
-	listeners = flag.Int("listeners", 64, "real listening hosts in the overlay")
-	idleFor   = flag.Duration("idle", 2*time.Minute, "how long to watch an idle link")
+	listeners = flag.Int("listeners", 128, "real listening hosts in the overlay")
+	crowdSize = flag.Int("crowd", 500, "hosts in the fleet whose commands are timed")
+	idleFor   = flag.Duration("idle", time.Minute, "how long to watch an idle link")
 	profile   = flag.String("cpuprofile", "", "write a profile of this process there")
 	serveDir  = flag.String("serve", "", "be the host in this directory (the benchmark starts itself so)")
 )
@@ -35,16 +36,22 @@ func main() {
 	}
 	filter := regexp.MustCompile(*only)
 	fmt.Print("| measure | Sojourn | peer | ratio | target |\n|---|---|---|---|---|\n")
+	if filter.MatchString("idle") {
+		// Its links take two minutes to settle, which the other parts use.
+		f := newFleet()
+		defer f.close()
+		defer idleLinks(f)()
+	}
 	for _, part := range []struct {
 		name string
 		run  func(*fleet)
 	}{
-		{"can", lookUps}, {"overlay", overlay}, {"relay", relay}, {"restart", restarts}, {"daemon restart", daemonRestarts},
-		{"stream", streams}, {"idle", idleLink},
+		{"can", lookUps}, {"overlay", overlay}, {"relay", relay}, {"crowd", crowdedCommands},
+		{"restart", restarts}, {"daemon restart", daemonRestarts}, {"stream", streams},
 	} {
 		if filter.MatchString(part.name) {
 			func() {
-				f := &fleet{root: must(os.MkdirTemp("", "sojourn-network"))}
+				f := newFleet()
 				defer f.close()
 				part.run(f)
 			}()

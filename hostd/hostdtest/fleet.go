@@ -171,8 +171,9 @@ func (h *Host) Configure(settings ...string) {
 // Eventually waits until holds does.
 func Eventually(t TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	// Most things hold soon, and asking often would only slow those that do not.
+	for began := time.Now(); !holds(); time.Sleep(min(time.Millisecond+time.Since(began)/8, 100*time.Millisecond)) {
+		if time.Since(began) > patience {
 			t.Fatalf("gave up waiting for this: %s", what)
 		}
 	}
