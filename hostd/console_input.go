@@ -82,30 +82,38 @@ func readPipe(ctx context.Context, input io.Reader) lineReader {
 	}()
 	var next string // read ahead, and not part of the last entry
 	return func() (string, error) {
-		entry := next
-		for next = ""; ; {
+		var entry strings.Builder
+		entry.WriteString(next)
+		next = ""
+		for mayEnd := entry.Len() > 0; ; {
 			var enough <-chan time.Time
-			if entry != "" && !unfinished(entry) {
-				if trimmed := strings.TrimSpace(entry); !isSQL(trimmed) || strings.HasSuffix(trimmed, ";") {
-					return entry, nil
+			if text := entry.String(); mayEnd && !unfinished(text) {
+				if trimmed := strings.TrimSpace(text); !isSQL(trimmed) || strings.HasSuffix(trimmed, ";") {
+					return text, nil
 				}
 				enough = time.After(sequelWait)
 			}
 			select {
 			case line, open := <-lines:
-				if !open && entry == "" {
+				if !open && entry.Len() == 0 {
 					return "", failure
 				}
 				if !open || enough != nil && !sqlSequel.MatchString(line) {
 					next = line
-					return entry, nil
+					return entry.String(), nil
 				}
-				entry += line
+				mayEnd = entry.Len() == 0 || !isListItem(line)
+				entry.WriteString(line)
 			case <-enough:
-				return entry, nil
+				return entry.String(), nil
 			case <-ctx.Done():
 				return "", ctx.Err()
 			}
 		}
 	}
+}
+
+// isListItem spares a long list of data from being parsed again at each of its lines.
+func isListItem(line string) bool {
+	return strings.HasSuffix(strings.TrimSpace(line), ",") && !strings.Contains(line, "--")
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/sojourn-agents/sojourn/transport/internal/roster"
 )
 
-// DefaultPort is the UDP port of an address that names none.
-const DefaultPort = 7400
+// defaultPort is the UDP port of an address that names none.
+const defaultPort = 7400
 
 // A port chosen for a host lies below the range that systems lend to clients,
 // so that none of them holds it when the host starts.
@@ -46,7 +46,7 @@ func (c Config) settle() (Config, error) {
 		}
 		return c, nil
 	}
-	host, port, err := splitAddress(c.Listen, DefaultPort)
+	host, port, err := splitAddress(c.Listen, defaultPort)
 	if err == nil && port == 0 {
 		port, err = freePort(host)
 	}
@@ -91,13 +91,13 @@ func (c Config) claim() (Config, error) {
 }
 
 // splitAddress reads HOST:PORT, :PORT, HOST or PORT.
-func splitAddress(address string, defaultPort int) (host string, port int, err error) {
+func splitAddress(address string, fallbackPort int) (host string, port int, err error) {
 	if _, err := strconv.Atoi(address); err == nil {
 		address = ":" + address
 	}
 	bare := strings.Trim(address, "[]")
 	if _, err := netip.ParseAddr(bare); err == nil || !strings.Contains(address, ":") {
-		return bare, defaultPort, nil
+		return bare, fallbackPort, nil
 	}
 	host, digits, err := net.SplitHostPort(address)
 	number, badPort := strconv.ParseUint(digits, 10, 16)

@@ -108,8 +108,8 @@ func (d dossier) rejoin(dir, name string, t token, c Config) (Config, error) {
 
 // keepPort reads a port of 0 as the one that the host was given.
 func (d dossier) keepPort(c Config) Config {
-	if host, port, err := splitAddress(c.Listen, DefaultPort); err == nil && port == 0 && d.self.Listening() {
-		_, port, _ = splitAddress(d.self.Address, DefaultPort)
+	if host, port, err := splitAddress(c.Listen, defaultPort); err == nil && port == 0 && d.self.Listening() {
+		_, port, _ = splitAddress(d.self.Address, defaultPort)
 		c.Listen = joinAddress(host, port)
 	}
 	return c

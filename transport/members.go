@@ -15,7 +15,7 @@ import (
 
 // These read as part of the messages that wrap them.
 var (
-	ErrUnknownHost = errors.New("no host")
+	errUnknownHost = errors.New("no host")
 	ErrRevoked     = errors.New("was revoked or has left the fleet")
 	ErrNotAdmin    = errors.New("is not an admin")
 )
@@ -49,7 +49,7 @@ func (n *Node) Members() []Member {
 	return members
 }
 
-// Member returns the host with a name, or ErrRevoked or ErrUnknownHost.
+// Member returns the host with a name. If it was one and is no longer, the error is ErrRevoked.
 func (n *Node) Member(name string) (Member, error) {
 	members := n.fleet.Load().Roster
 	if host := members.Named(name); host != nil {
@@ -67,7 +67,7 @@ func absence(members *roster.Roster, name string) error {
 	for _, host := range members.Members() {
 		names = append(names, host.Name)
 	}
-	return fmt.Errorf("%w %.70q%s", ErrUnknownHost, name, Suggest(name, names))
+	return fmt.Errorf("%w %.70q%s", errUnknownHost, name, Suggest(name, names))
 }
 
 // Select returns the hosts in a list such as "hq,tag:shop", each once, in the
@@ -114,7 +114,7 @@ func match(members *roster.Roster, item string) ([]*roster.Host, error) {
 		}
 	}
 	if len(tagged) == 0 {
-		return nil, fmt.Errorf("%w has the tag %.70q%s", ErrUnknownHost, tag, Suggest(tag, known))
+		return nil, fmt.Errorf("%w has the tag %.70q%s", errUnknownHost, tag, Suggest(tag, known))
 	}
 	return tagged, nil
 }

@@ -31,7 +31,7 @@ func TestTagsSelectHosts(t *testing.T) {
 		"warehouse": `no host "warehouse"`,
 		"tag:shops": `no host has the tag "shops"; did you mean "shop"?`,
 	} {
-		if _, err := shop.Select(hosts); !errors.Is(err, ErrUnknownHost) || err.Error() != want {
+		if _, err := shop.Select(hosts); !errors.Is(err, errUnknownHost) || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}

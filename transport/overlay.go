@@ -51,13 +51,12 @@ func (n *Node) tendLinks() {
 		failedSoFar = failedSoFar && p.trouble != nil
 	}
 	for key, p := range n.peers {
-		host := members.Host(key)
 		// If others reach a host and this one failed to, it tries until it knows better.
-		wanted := host != nil && !n.Revoked() && (overlay[key] || p.reported && p.trouble != nil)
+		wanted := (overlay[key] || p.reported && p.trouble != nil) && members.Host(key) != nil && !n.Revoked()
 		if wanted && p.release == nil {
 			ctx, release := context.WithCancel(n.ctx)
 			p.release = release
-			n.spawn(func(context.Context) { n.keepLink(ctx, host.Name) })
+			n.spawn(func(context.Context) { n.keepLink(ctx, members.Host(key).Name) })
 		} else if !wanted && p.release != nil {
 			p.release()
 			p.release = nil

@@ -170,7 +170,7 @@ func lookUpAddress(ctx context.Context, address string) (netip.AddrPort, error) 
 	if literal, err := netip.ParseAddrPort(address); err == nil {
 		return netip.AddrPortFrom(literal.Addr().Unmap(), literal.Port()), nil
 	}
-	host, port, err := splitAddress(address, DefaultPort)
+	host, port, err := splitAddress(address, defaultPort)
 	if err != nil {
 		return netip.AddrPort{}, err
 	}

@@ -52,7 +52,7 @@ func TestCallCarriesEverything(t *testing.T) {
 		Input: bytes.NewReader(input), Output: &output, Style: table.Style{Format: table.CSV},
 		Note: func(s string) { note = s }, Progress: func(p Progress) { progress = p },
 	})
-	if Status(err) != StatusPartial || err.Error() != "shop-2 is missing" {
+	if Status(err) != statusPartial || err.Error() != "shop-2 is missing" {
 		t.Errorf("got %v with status %d", err, Status(err))
 	}
 	if !bytes.Equal(output.Bytes(), input) || note != "rows as csv" || progress.Done != 3 {
@@ -84,14 +84,14 @@ func TestInterruptAndShutdown(t *testing.T) {
 	dir, stop := serve(t, func(ctx context.Context, _ string, r *Reply) error {
 		r.Notef("started")
 		<-ctx.Done()
-		if Interrupted(ctx) {
+		if context.Cause(ctx) == ErrInterrupted {
 			return errors.New("the order stands")
 		}
 		return ctx.Err()
 	})
 	ctx, interrupt := context.WithCancel(t.Context())
 	err := probe.Call(ctx, dir, "", Terminal{Note: func(string) { interrupt() }})
-	if Status(err) != StatusInterrupted || err.Error() != "the order stands" {
+	if Status(err) != statusInterrupted || err.Error() != "the order stands" {
 		t.Errorf("after Ctrl-C: %v, status %d", err, Status(err))
 	}
 	if err := probe.Call(t.Context(), dir, "", Terminal{Note: func(string) { stop() }}); !errors.Is(err, ErrStopped) {

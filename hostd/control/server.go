@@ -54,9 +54,6 @@ func (f Feed[Request, Item]) Handle(s *Server, fn func(context.Context, Request,
 	})
 }
 
-// Interrupted reports whether a handler's context ended because the user pressed Ctrl-C.
-func Interrupted(ctx context.Context) bool { return context.Cause(ctx) == ErrInterrupted }
-
 // Serve answers calls until ctx ends, then ends those in progress and removes the socket.
 func (s *Server) Serve(ctx context.Context) {
 	var calls sync.WaitGroup

@@ -2,13 +2,12 @@ package control
 
 import "errors"
 
-// Exit statuses.
 const (
-	StatusDone        = 0
-	StatusFailed      = 1
-	StatusUsage       = 2
-	StatusPartial     = 3
-	StatusInterrupted = 130 // what shells report for Ctrl-C
+	statusDone        = 0
+	statusFailed      = 1
+	statusUsage       = 2
+	statusPartial     = 3
+	statusInterrupted = 130 // what shells report for Ctrl-C
 )
 
 var (
@@ -17,7 +16,7 @@ var (
 	// ErrStopped means that the daemon went away during the call.
 	ErrStopped = errors.New("the daemon stopped before the command finished")
 	// ErrInterrupted means that the user pressed Ctrl-C.
-	ErrInterrupted error = &exitError{StatusInterrupted, errors.New("interrupted")}
+	ErrInterrupted error = &exitError{statusInterrupted, errors.New("interrupted")}
 )
 
 type exitError struct {
@@ -28,23 +27,23 @@ type exitError struct {
 func (e *exitError) Unwrap() error { return e.error }
 
 // Partial marks err as the reason why an answer that was given is incomplete.
-func Partial(err error) error { return &exitError{StatusPartial, err} }
+func Partial(err error) error { return &exitError{statusPartial, err} }
 
 // Usage marks err as a mistake in how the command was typed.
-func Usage(err error) error { return &exitError{StatusUsage, err} }
+func Usage(err error) error { return &exitError{statusUsage, err} }
 
 // Interruption marks err as an account of what Ctrl-C left behind.
-func Interruption(err error) error { return &exitError{StatusInterrupted, err} }
+func Interruption(err error) error { return &exitError{statusInterrupted, err} }
 
 // Status is the exit status that stands for err.
 func Status(err error) int {
 	if err == nil {
-		return StatusDone
+		return statusDone
 	}
 	if exit, ok := errors.AsType[*exitError](err); ok {
 		return exit.status
 	}
-	return StatusFailed
+	return statusFailed
 }
 
 // An outcome is an error on its way to the client.
@@ -65,7 +64,7 @@ func (o outcome) err() error {
 	switch {
 	case o.Stopped:
 		return ErrStopped
-	case o.Status == StatusDone:
+	case o.Status == statusDone:
 		return nil
 	default:
 		return &exitError{o.Status, errors.New(o.Message)}

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/mattn/go-runewidth"
@@ -51,8 +53,8 @@ func (e *alignedEncoder) hold(cells []Cell) {
 		c := &cells[i]
 		start := len(e.letters)
 		e.letters = c.appendReadable(e.letters)
-		width := len(e.letters) - start
-		if !isPlain(e.letters[start:]) {
+		width, plain := plainWidth(e.letters[start:])
+		if !plain {
 			safe := oneLine.Replace(Printable(string(e.letters[start:])))
 			e.letters, width = append(e.letters[:start], safe...), runewidth.StringWidth(safe)
 		}
@@ -105,13 +107,22 @@ func (e *alignedEncoder) appendRule(out []byte) []byte {
 
 var oneLine = strings.NewReplacer("\n", `\n`, "\t", `\t`)
 
-func isPlain(s []byte) bool {
-	for _, b := range s {
-		if b < ' ' || b > '~' {
-			return false
+// plainWidth measures text in which every character is printable and stands by itself, as nearly all do.
+func plainWidth(s []byte) (width int, plain bool) {
+	for i := 0; i < len(s); {
+		if ' ' <= s[i] && s[i] <= '~' {
+			width, i = width+1, i+1
+			continue
 		}
+		r, size := utf8.DecodeRune(s[i:])
+		// The excluded ranges hold the scripts whose letters combine with their neighbours.
+		cells := runewidth.RuneWidth(r)
+		if cells == 0 || !unicode.IsLetter(r) || 0x600 <= r && r < 0x1e00 || r >= 0xa000 && (r < 0xac00 || r > 0xd7a3) {
+			return 0, false
+		}
+		width, i = width+cells, i+size
 	}
-	return true
+	return width, true
 }
 
 // readableDigits is as many as the sqlite3 shell shows, which hides the noise in sums.
@@ -122,7 +133,7 @@ func (c *Cell) appendReadable(out []byte) []byte {
 	case null:
 		return out
 	case text:
-		return append(append(out, c.text...), c.bytes...)
+		return append(out, c.text...)
 	case list:
 		return append(out, c.commaList()...)
 	case blob:
@@ -137,7 +148,7 @@ func (c *Cell) appendReadable(out []byte) []byte {
 	case instant:
 		return time.UnixMilli(c.number).AppendFormat(out, time.DateTime)
 	case duration:
-		return append(out, Round(time.Duration(c.number)).String()...)
+		return append(out, rounded(time.Duration(c.number)).String()...)
 	case size:
 		return append(out, humanize.IBytes(uint64(max(c.number, 0)))...)
 	default:
@@ -145,8 +156,8 @@ func (c *Cell) appendReadable(out []byte) []byte {
 	}
 }
 
-// Round keeps the three or so digits of a duration that a person wants.
-func Round(d time.Duration) time.Duration {
+// rounded keeps the three or so digits of a duration that a person wants.
+func rounded(d time.Duration) time.Duration {
 	unit := time.Nanosecond
 	for unit < time.Second && d.Abs() >= 1000*unit {
 		unit *= 10

@@ -47,9 +47,6 @@ func Float(f float64) Cell {
 // Text is a string.
 func Text(s string) Cell { return Cell{kind: text, text: s} }
 
-// TextBytes is a string that need only stay valid until Row returns.
-func TextBytes(b []byte) Cell { return Cell{kind: text, bytes: b} }
-
 // Blob is binary data.
 func Blob(b []byte) Cell { return Cell{kind: blob, bytes: b} }
 

@@ -15,12 +15,10 @@ func (e csvEncoder) row(out []byte, cells []Cell) []byte {
 		}
 		switch c := &cells[i]; {
 		case c.kind == null:
-		case c.kind == text && c.bytes != nil:
-			out = appendField(out, c.bytes, e)
 		case c.kind == text:
-			out = appendField(out, c.text, e)
+			out = e.appendField(out, c.text)
 		case c.kind == list:
-			out = appendField(out, c.commaList(), e)
+			out = e.appendField(out, c.commaList())
 		case c.kind == blob:
 			out = hex.AppendEncode(append(out, `\x`...), c.bytes)
 		default:
@@ -35,9 +33,9 @@ func (csvEncoder) release(out []byte, _ bool) []byte { return out }
 // Semicolons and tabs separate fields for some spreadsheets, so they are quoted too.
 var needsQuotes = [256]bool{',': true, '"': true, '\n': true, '\r': true, ';': true, '\t': true}
 
-func appendField[S string | []byte](out []byte, s S, e csvEncoder) []byte {
+func (e csvEncoder) appendField(out []byte, s string) []byte {
 	if e.Screen && !e.Verbatim {
-		s = S(Printable(string(s)))
+		s = Printable(s)
 	}
 	quoted := len(s) == 0
 	for i := 0; i < len(s) && !quoted; i++ {
@@ -64,14 +62,14 @@ func appendField[S string | []byte](out []byte, s S, e csvEncoder) []byte {
 var signedNumber = regexp.MustCompile(`^[+-][0-9]*\.?[0-9]*$`)
 
 // isFormula reports whether a spreadsheet would evaluate s.
-func isFormula[S string | []byte](s S) bool {
+func isFormula(s string) bool {
 	for i := range len(s) {
 		switch s[i] {
 		case ' ', '\t', '\r', '\n':
 		case '=', '@':
 			return true
 		case '+', '-':
-			return !signedNumber.MatchString(string(s[i:]))
+			return !signedNumber.MatchString(s[i:])
 		default:
 			return false
 		}

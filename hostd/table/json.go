@@ -48,8 +48,6 @@ func (e *jsonEncoder) row(out []byte, cells []Cell) []byte {
 		switch c := &cells[i]; {
 		case c.kind == null:
 			out = append(out, "null"...)
-		case c.kind == text && c.bytes != nil:
-			out = appendString(out, c.bytes)
 		case c.kind == text:
 			out = appendString(out, c.text)
 		case c.kind == blob:
@@ -94,7 +92,7 @@ func appendBase64(out, data []byte) []byte {
 
 // appendString writes s as a JSON string that is safe on a terminal. JSON has no exact string
 // for bytes that are not UTF-8, so those go as a blob does.
-func appendString[S string | []byte](out []byte, s S) []byte {
+func appendString(out []byte, s string) []byte {
 	start := len(out)
 	out = append(out, '"')
 	copied := 0
@@ -104,7 +102,7 @@ func appendString[S string | []byte](out []byte, s S) []byte {
 			i++
 			continue
 		}
-		r, width := utf8.DecodeRuneInString(string(s[i:min(i+utf8.UTFMax, len(s))]))
+		r, width := utf8.DecodeRuneInString(s[i:])
 		if r == utf8.RuneError && width == 1 {
 			return appendBase64(out[:start], []byte(s))
 		}

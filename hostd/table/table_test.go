@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"encoding/json"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/mattn/go-runewidth"
 )
 
 func render(t *testing.T, style Style, columns []string, rows ...[]Cell) string {
@@ -44,7 +46,7 @@ func TestEachKindInEachFormat(t *testing.T) {
 		{Float(math.Inf(-1)), `-9e999`, `-9e999`, `-9e999`},
 		{Text("a,\"b\"\nc"), `a,"b"\nc`, "\"a,\"\"b\"\"\nc\"", `"a,\"b\"\nc"`},
 		{Text("\x1b[2J\u009b"), `\x1b[2J\u009b`, "\x1b[2J\u009b", `"\u001b[2J\u009b"`},
-		{TextBytes([]byte("\xff")), `\xff`, "\xff", `{"base64":"/w=="}`},
+		{Text("\xff"), `\xff`, "\xff", `{"base64":"/w=="}`},
 		{Text("=1+1"), `=1+1`, `'=1+1`, `"=1+1"`},
 		{Text(" @SUM(A1)"), ` @SUM(A1)`, `' @SUM(A1)`, `" @SUM(A1)"`},
 		{Text("-2+3"), `-2+3`, `'-2+3`, `"-2+3"`},
@@ -143,4 +145,20 @@ func FuzzTextReadsBack(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestTheQuickWidthIsTheTrueOne(t *testing.T) {
+	quick := 0
+	for r := range rune(0x11000) {
+		text := fmt.Sprintf("%c%[1]ca%[1]c", r)
+		if width, plain := plainWidth([]byte(text)); plain {
+			quick++
+			if width != runewidth.StringWidth(text) || Printable(text) != text {
+				t.Fatalf("%q is taken to be plain, and %d wide", text, width)
+			}
+		}
+	}
+	if quick < 30000 {
+		t.Errorf("only %d characters are plain", quick)
+	}
 }
