@@ -111,6 +111,9 @@ func repeat(t hostdtest.TB) {
 	before := traffic(hq)
 	confirmed := median(repeats, func() time.Duration { return ask(t, hq, request) })
 	bytes := (traffic(hq) - before) / repeats / sites
+	if kept, fresh := hq.Run("query", request.SQL), hq.Run("query", "--no-cache", request.SQL); kept != fresh {
+		t.Fatalf("the cache gave\n%s\nand a scan\n%s", kept, fresh)
+	}
 	timed := func(args ...string) time.Duration {
 		began := time.Now()
 		hq.Run(args...)

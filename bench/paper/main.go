@@ -5,12 +5,9 @@ package main
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"regexp"
@@ -28,10 +25,9 @@ var (
 	students  = flag.Int("students", 2000, "students, with ten grades each")
 	window    = flag.Duration("window", 250*time.Millisecond, "a query succeeds if answered within this")
 	duration  = flag.Duration("duration", 2*time.Second, "of each load")
-	firstLoad = flag.Int("load", 50, "queries a second at first; it doubles at each step")
-	steps     = flag.Int("steps", 6, "loads to try")
+	firstLoad = flag.Int("load", 100, "queries a second at first; it doubles at each step")
+	steps     = flag.Int("steps", 5, "loads to try")
 	only      = flag.String("only", "", "run just the scenario/system pairs that match")
-	results   = flag.String("results", "", "a JSON file of earlier points, which this run adds to")
 	chartFile = flag.String("chart", "", "write the chart to this SVG file")
 )
 
@@ -90,27 +86,15 @@ func run(t hostdtest.TB) error {
 		return err
 	}
 	var points []point
-	if earlier, err := os.ReadFile(*results); !errors.Is(err, fs.ErrNotExist) {
-		if err = errors.Join(err, json.Unmarshal(earlier, &points)); err != nil {
-			return err
-		}
-	}
 	for _, sc := range scenarios {
 		for _, sys := range systems {
 			if wanted.MatchString(sc.name + "/" + sys.name) {
 				t.Logf("%s/%s", sc.name, sys.name)
-				points = slices.DeleteFunc(points, func(p point) bool { return p.Scenario == sc.name && p.System == sys.name })
 				points = append(points, measure(t, sc, sys)...)
 			}
 		}
 	}
 	report(points)
-	if *results != "" {
-		encoded, _ := json.Marshal(points) // plain data
-		if err := os.WriteFile(*results, encoded, 0o644); err != nil {
-			return err
-		}
-	}
 	if *chartFile == "" {
 		return nil
 	}
@@ -136,6 +120,13 @@ func measure(t hostdtest.TB, sc scenario, sys system) (points []point) {
 		defer client.Kill()
 		client.Run("query", "SELECT count(*) FROM students")
 		askers = append(askers, client)
+	}
+	for n := range 4 { // one of each kind
+		sql := nthQuery(n, *students)
+		got := askers[n%clients].Run("query", "--no-cache", "--format", "csv", fmt.Sprint("--plain=", !sys.pushdown), sql)
+		if want := server.Run("exec", "--format", "csv", sql); got != want {
+			t.Fatalf("%s gave\n%s\nand not\n%s", sql, got, want)
+		}
 	}
 
 	ctx, stop := context.WithCancel(context.Background())

@@ -130,23 +130,19 @@ func manyHosts(t hostdtest.TB) {
 	for _, shop := range s.hosts[1:] {
 		shop.Start()
 	}
-	fleets := []int{*maxHosts / 10, *maxHosts / 4, *maxHosts / 2, *maxHosts}
-	var counts, eaches, writes []func(int)
-	for i, hosts := range fleets {
+	fmt.Println("| hosts | count(*), ms | for each host | with --each, ms | exec --on, ms |\n|--:|--:|--:|--:|--:|")
+	for i, hosts := range []int{*maxHosts / 10, *maxHosts / 4, *maxHosts / 2, *maxHosts} {
 		name, holders := fmt.Sprint("orders", i), strings.Join(names[:hosts], ",")
 		s.hosts[0].Run("exec", "--on", holders, fmt.Sprintf(`CREATE TABLE %s AS
 			WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < %d) SELECT id FROM n`, name, rows))
 		s.hosts[0].Run("tables", "split", name, "--on", holders)
+		median := func(times int, action func()) float64 { return ms(medians(times, func(int) { action() })[0]) }
 		count := "SELECT count(*) FROM " + name
-		counts = append(counts, func(int) { s.expect(fmt.Sprint(hosts*rows), control.QueryRequest{SQL: count}) })
-		eaches = append(eaches, func(int) {
+		counted := median(11, func() { s.expect(fmt.Sprint(hosts*rows), control.QueryRequest{SQL: count}) })
+		each := median(3, func() {
 			s.expect(strings.Repeat(fmt.Sprintln(rows), hosts), control.QueryRequest{SQL: count, Each: true})
 		})
-		writes = append(writes, func(int) { s.hosts[0].Run("exec", "--on", holders, "UPDATE "+name+" SET id = -id WHERE rowid = 1") })
-	}
-	counted, each, written := medians(9, counts...), medians(3, eaches...), medians(3, writes...)
-	fmt.Println("| hosts | count(*), ms | for each host | with --each, ms | exec --on, ms |\n|--:|--:|--:|--:|--:|")
-	for i, hosts := range fleets {
-		fmt.Printf("| %d | %.1f | %.2f | %.1f | %.1f |\n", hosts, ms(counted[i]), ms(counted[i])/float64(hosts), ms(each[i]), ms(written[i]))
+		written := median(3, func() { s.hosts[0].Run("exec", "--on", holders, "UPDATE "+name+" SET id = -id WHERE rowid = 1") })
+		fmt.Printf("| %d | %.1f | %.2f | %.1f | %.1f |\n", hosts, counted, counted/float64(hosts), each, written)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"iter"
-	"maps"
 	"math"
 	"slices"
 	"sync"
@@ -22,9 +21,9 @@ const (
 	// A row costs this much of the table's size, beyond its text and result.
 	rowOverhead = 512
 
-	// Results that nobody has used again are written at no more than this many bytes
-	// a save, so that a stream of new queries does not compete with itself for the disk.
-	unusedPerSave = 128 << 10
+	// Rows that nobody has used again are written at no more than this cost a save,
+	// so that a stream of new queries does not compete with itself for the disk.
+	unusedPerSave = 64 << 10
 
 	// The format's version is in the keys; rows of another are never read.
 	rowPrefix    = "1/row/"
@@ -114,7 +113,7 @@ type Table struct {
 	rows    map[Key]*row
 	unsaved map[Key]struct{}
 	size    int64
-	credit  int // what may yet be written of unused results
+	credit  int64 // what may yet be written of unused rows
 }
 
 func openTable(s shelf, limit int64, now func() time.Time) *Table {
@@ -302,32 +301,35 @@ func (t *Table) trim() {
 	}
 }
 
-// save writes what changed, but for some unused results. flush writes those too.
+// save writes what changed, but for some unused rows. flush writes those too.
 func (t *Table) save()  { t.saveRows(false) }
 func (t *Table) flush() { t.saveRows(true) }
 
 func (t *Table) saveRows(all bool) {
+	var keys []Key
 	t.mu.Lock()
-	keys := slices.Collect(maps.Keys(t.unsaved))
 	t.credit = min(t.credit, 0) + unusedPerSave
+	for key := range t.unsaved {
+		if r := t.rows[key]; r != nil && r.Hits == 0 && r.Frequency <= 1 && !all {
+			if t.credit <= 0 {
+				continue
+			}
+			t.credit -= r.cost()
+		}
+		keys = append(keys, key)
+	}
 	t.mu.Unlock()
 	for _, key := range keys {
-		t.saveRow(key, all)
+		t.saveRow(key)
 	}
 }
 
 // A row is written before its data and deleted after it, so no crash leaves
 // data that nothing will ever delete.
-func (t *Table) saveRow(key Key, urgent bool) {
+func (t *Table) saveRow(key Key) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	name, r := string(key[:]), t.rows[key]
-	if r != nil && r.Hits == 0 && r.Result.Data != nil && !urgent {
-		if t.credit <= 0 {
-			return
-		}
-		t.credit -= r.Size
-	}
 	delete(t.unsaved, key)
 	if r == nil {
 		t.shelf.Delete(resultPrefix + name)
