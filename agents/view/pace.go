@@ -57,7 +57,8 @@ func (p *pacer) record(o outcome) {
 		p.streak = 0
 	}
 	rest := max(time.Duration(p.streak-headStart)*restStep, time.Duration(o.changes-fewChanges)*restPerChange, 0)
-	if rest = min(rest, longestRest); o.compared {
+	// Changes have been gathering since the capture began.
+	if rest = max(min(rest, longestRest-took), 0); o.compared {
 		rest = max(rest, (comparisonShare-1)*took)
 	}
 	p.restUntil, p.halfway, p.noted = o.end.Add(rest), time.Time{}, ""

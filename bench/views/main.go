@@ -1,5 +1,5 @@
 // Views measures live views against PostgreSQL's bare insert rate, an agent's hop, and a warehouse
-// that asks each source in turn.
+// that asks each source in turn, and times views of several shapes and sizes.
 package main
 
 import (
@@ -15,6 +15,7 @@ import (
 
 var (
 	baseRows = flag.Int("rows", 1_000_000, "rows in the table of orders; its dimensions have a tenth and a two-hundredth")
+	sizeRows = flag.Int("size", 300_000, "orders in the larger view of each shape; the smaller has a tenth")
 	duration = flag.Duration("time", 3*time.Second, "how long each writer writes")
 	filter   = flag.String("run", "", "run the parts that match: rate, latency, warehouse, arms, sizes")
 	sizes    = flag.String("sizes", "", "of the sizes, run the lines that match")

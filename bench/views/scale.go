@@ -79,7 +79,7 @@ func (s *scaled) life(hq, source *hostdtest.Host, write func(), queries ...strin
 	s.print(hq, source)
 }
 
-// changeShows is the time from a write until the view has it. A trigger on the view's table tells.
+// changeShows is the time from a write until the view has it, as a trigger on the view's table tells.
 func changeShows(hq *hostdtest.Host, view string, write func()) time.Duration {
 	conn := openSQLite(filepath.Join(hq.Dir, "site.db"))
 	defer func() { check(conn.Close()) }()
@@ -143,7 +143,7 @@ func measureShops(shops, orders int) {
 func measureSizes(wanted func(string) bool) {
 	fmt.Println("\n| view | create | × one SQLite | a change shows | sync | list | verify | drop | memory: warehouse, source |\n|---|---|---|---|---|---|---|---|---|")
 	for _, shape := range shapes {
-		for _, orders := range []int{*baseRows / 10, *baseRows} {
+		for _, orders := range []int{*sizeRows / 10, *sizeRows} {
 			if wanted(shape.name) {
 				measureStar(shape.name, orders, shape.sql)
 			}
@@ -155,9 +155,9 @@ func measureSizes(wanted func(string) bool) {
 			sum := []string{"o.amount", "o.id", "o.d1", "o.amount * t.factor + o.d1"}[i%4]
 			queries = append(queries, fmt.Sprintf("SELECT t.label, sum(%s + %d) AS total%s GROUP BY 1", sum, i, joined))
 		}
-		measureStar("50 views", *baseRows/5, queries...)
+		measureStar("50 views", *sizeRows/3, queries...)
 	}
 	if wanted("32 shops") {
-		measureShops(32, *baseRows)
+		measureShops(32, *sizeRows)
 	}
 }
