@@ -250,7 +250,9 @@ type names []unique.Handle[string]
 
 func (n *names) intern(s string) Value {
 	const longestName = 64
-	if len(s) > longestName {
+	if len(s) == 1 {
+		return oneByte[s[0]]
+	} else if len(s) > longestName {
 		return String(s)
 	}
 	handle := unique.Make(s)

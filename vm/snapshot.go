@@ -41,7 +41,7 @@ const (
 
 	shortestNumbered = 3
 	// mostRemembered short strings are enough to catch those that repeat. Others are written again.
-	mostRemembered = 1 << 16
+	mostRemembered = 1 << 18
 )
 
 // A roll numbers the objects of a snapshot. An object's mark is believed only if the roll agrees,

@@ -320,9 +320,12 @@ func excerpt(part, whole string) Value {
 	return String(strings.Clone(part))
 }
 
+// oneByte has the one copy of each such string.
 var oneByte = func() (all [256]Value) {
+	text := new([256]byte)
 	for b := range all {
-		all[b] = intern(string([]byte{byte(b)}))
+		text[b] = byte(b)
+		all[b] = adopt(text[b : b+1])
 	}
 	return all
 }()

@@ -103,8 +103,23 @@ func (p *policy) authorize(action sqlite3.AuthorizerActionCode, first, second, s
 	if !p.config.allWritable() {
 		return errSchemaFixed
 	}
+	return p.authorizeSchemaChange(action, first, second)
+}
+
+func (p *policy) authorizeSchemaChange(action sqlite3.AuthorizerActionCode, first, second string) error {
 	switch action {
-	case sqlite3.AUTH_CREATE_TABLE, sqlite3.AUTH_CREATE_VIEW, sqlite3.AUTH_CREATE_VTABLE,
+	case sqlite3.AUTH_CREATE_INDEX, sqlite3.AUTH_DROP_INDEX, sqlite3.AUTH_DROP_TRIGGER:
+		if isOwn(second) {
+			return errReserved(second)
+		} else if p.catalog.hidden[FoldName(second)] {
+			return fmt.Errorf("%s belongs to a table that is not in --expose", first)
+		}
+	case sqlite3.AUTH_CREATE_VTABLE:
+		if len(p.config.Expose) > 0 {
+			return errors.New("a site that hides tables allows no new virtual tables, whose arguments could name them")
+		}
+		return p.authorizeWrite(first)
+	case sqlite3.AUTH_CREATE_TABLE, sqlite3.AUTH_CREATE_VIEW,
 		sqlite3.AUTH_DROP_TABLE, sqlite3.AUTH_DROP_VIEW, sqlite3.AUTH_DROP_VTABLE:
 		return p.authorizeWrite(first)
 	case sqlite3.AUTH_ALTER_TABLE, sqlite3.AUTH_CREATE_TRIGGER:

@@ -4,11 +4,13 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -136,6 +138,28 @@ func TestPolicy(t *testing.T) {
 	}
 	_, err := importText(t, db, "returns", "n\n1\n", ImportOptions{})
 	refused(t, "an import with a side effect", err, "trigger side: table prices is not writable")
+}
+
+func TestExposeHoldsWhereTheSchemaMayChange(t *testing.T) {
+	path := existingFile(t, "CREATE TABLE notes (n); CREATE TABLE secret (pin); INSERT INTO secret VALUES (1234);"+
+		"CREATE INDEX by_pin ON secret (pin); CREATE TRIGGER guard BEFORE DELETE ON secret BEGIN SELECT raise(ABORT, 'no'); END")
+	db := open(t, Config{Source: path, Expose: []string{"notes"}, Writable: []string{"*"}})
+	for _, sql := range []string{
+		"CREATE VIEW v AS SELECT * FROM secret; INSERT INTO notes SELECT * FROM v",
+		"CREATE VIRTUAL TABLE v USING fts5(pin, content = secret); INSERT INTO notes SELECT * FROM v",
+		"CREATE TRIGGER v AFTER DELETE ON notes BEGIN INSERT INTO notes SELECT * FROM secret; END",
+		"CREATE TRIGGER v AFTER INSERT ON secret BEGIN INSERT INTO notes VALUES (new.pin); END",
+		"CREATE TRIGGER v AFTER INSERT ON notes BEGIN UPDATE secret SET pin = 0; END",
+		"CREATE TRIGGER v AFTER INSERT ON notes BEGIN DELETE FROM secret; END",
+		"CREATE TRIGGER v AFTER INSERT ON notes BEGIN INSERT INTO secret VALUES (0); END",
+		"CREATE UNIQUE INDEX v ON secret (pin)", "CREATE UNIQUE INDEX v ON " + recordTable + " (step)",
+		"ALTER TABLE secret RENAME TO v", "DROP INDEX by_pin", "DROP TRIGGER guard",
+		"INSERT INTO notes SELECT name FROM dbstat", "INSERT INTO notes SELECT name FROM tables_used('SELECT * FROM secret')",
+	} {
+		if _, err := writeOnce(t, db, "a", 1, statements(sql, "SELECT undo()")); !strings.HasPrefix(fmt.Sprint(err), "statement 1: ") {
+			t.Errorf("%s was allowed: %v", sql, err)
+		}
+	}
 }
 
 func TestWritableBindsAgentsInTheEmbeddedDatabase(t *testing.T) {

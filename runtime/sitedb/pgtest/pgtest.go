@@ -20,8 +20,7 @@ import (
 // Password is the password of every role.
 const Password = "throwaway-secret"
 
-// ErrMissing means that PostgreSQL is not installed.
-var ErrMissing = errors.New("PostgreSQL is not installed")
+var errMissing = errors.New("PostgreSQL is not installed")
 
 // Server is a running PostgreSQL with a data directory of its own.
 type Server struct {
@@ -37,7 +36,7 @@ type Server struct {
 func New(t testing.TB) *Server {
 	t.Helper()
 	s, err := Start("fsync=off")
-	if errors.Is(err, ErrMissing) && os.Getenv("CI") == "" {
+	if errors.Is(err, errMissing) && os.Getenv("CI") == "" {
 		t.Skip(err)
 	} else if err != nil {
 		t.Fatal(err)
@@ -58,7 +57,7 @@ func Start(settings ...string) (_ *Server, err error) {
 	} else if path, err := exec.LookPath("initdb"); err == nil {
 		s.bin = filepath.Dir(path)
 	} else {
-		return nil, ErrMissing
+		return nil, errMissing
 	}
 	if s.dir, err = os.MkdirTemp("", "pgtest-"); err != nil {
 		return nil, err
