@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sojourn-agents/sojourn/agents"
+	"github.com/sojourn-agents/sojourn/runtime"
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
@@ -57,13 +59,21 @@ func compareSnapshots() {
 	fmt.Printf("| a small agent's snapshot | %d B | | | 300 B |\n", size)
 	fmt.Printf("| its snapshot and restore | %.1f µs | | | 10 µs |\n", 1e6*seconds)
 
+	host := must(runtime.OpenLocal(agents.New(agents.Config{})))
+	defer func() { check(host.Close()) }()
 	code := must(vm.Compile("bench", smallAgent, vm.DefaultLimits()))
-	started := testing.Benchmark(func(b *testing.B) {
+	fmt.Printf("| a new VM with a host's libraries | %d B | | | 4 KB |\n", allocation(func() { machine = vm.New(host.Library(), vm.DefaultLimits()) }))
+	fmt.Printf("| the stack of its first call | %d B | | | |\n", allocation(func() { machine.Start(code, nil) }))
+}
+
+var machine *vm.Machine // so that it is not made on the stack
+
+func allocation(fn func()) int64 {
+	return testing.Benchmark(func(b *testing.B) {
 		for b.Loop() {
-			vm.New(library, vm.DefaultLimits()).Start(code, nil)
+			fn()
 		}
-	})
-	fmt.Printf("| a new VM with its libraries | %d B | | | 4 KB |\n", started.AllocedBytesPerOp())
+	}).AllocedBytesPerOp()
 }
 
 // roundTrip runs a program until it waits, then times a snapshot and a restore.
