@@ -34,21 +34,12 @@ func (h *Host) bind(fn Func) vm.Func {
 // Register gives agents a global function.
 func (h *Host) Register(name string, fn Func) { h.Library().Register(name, h.bind(fn)) }
 
-// RegisterLua gives agents a global function whose body is source, with the arguments in "...".
-func (h *Host) RegisterLua(name, source string) error {
-	return h.builtIn(name, source, h.Library().RegisterLua)
-}
-
 // ProvideLua makes source what require(module) runs. It is never sent between hosts that both have it.
 func (h *Host) ProvideLua(module, source string) error {
-	return h.builtIn(module, source, h.Library().Provide)
-}
-
-func (h *Host) builtIn(name, source string, add func(string, *vm.Code)) error {
-	code, err := vm.Compile(name, source, vm.DefaultLimits())
+	code, err := vm.Compile(module, source, vm.DefaultLimits())
 	if err == nil {
 		h.core.KnowCode(code)
-		add(name, code)
+		h.Library().Provide(module, code)
 	}
 	return err
 }
