@@ -66,3 +66,30 @@ func TestCountersAreExactThroughAHundredKills(t *testing.T) {
 	}
 	t.Logf("%d additions", additions)
 }
+
+func TestLargeStepsAreWholeThroughKills(t *testing.T) {
+	hq := hostdtest.New(t).Add("hq")
+	id := detach(hq, `
+		for round = 1, math.huge do
+			local keys = 0
+			for _, value in store.scan("k/") do keys = keys + 1 assert(value == round - 1) end
+			assert(round == 1 or keys == 20000 and store.get("large") == ("%8d"):format(round - 1):rep(1e5 * (round % 5)))
+			for i = 1, 20000 do store.put("k/" .. i, round) end
+			store.put("large", ("%8d"):format(round):rep(1e5 * ((round + 1) % 5)))
+			agent.checkpoint()
+			if round > 1 and agent.receive(0) then return "whole" end
+		end`)
+	random := rand.New(rand.NewPCG(1, 1))
+	// Few enough that the host does not take the agent for the cause.
+	for range 4 {
+		for range 2 {
+			time.Sleep(time.Duration(100+random.IntN(300)) * time.Millisecond)
+			hq.Kill()
+			hq.Start()
+		}
+		hq.Stop()
+		hq.Start()
+	}
+	hq.Run("send", id, "true")
+	wantText(t, hq.Run("wait", id), "\"whole\"\n")
+}

@@ -12,7 +12,7 @@ import (
 
 const (
 	housekeepEvery = 2 * time.Second
-	tidyEvery      = 30 // rounds of housekeeping
+	sweepEvery     = 30 // rounds of housekeeping
 	// strayBlobAge is how long an interrupted transfer can be resumed.
 	strayBlobAge = 24 * time.Hour
 )
@@ -41,8 +41,7 @@ func (h *Host) housekeep(ctx context.Context) {
 			busy = false
 			debug.FreeOSMemory()
 		}
-		if round%tidyEvery == 0 {
-			h.disk.Tidy()
+		if round%sweepEvery == 0 {
 			if err := h.blobs.Sweep(strayBlobAge, h.core.UsesBlob); err != nil {
 				h.Log().Warn("sweeping blobs", "error", err)
 			}

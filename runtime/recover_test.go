@@ -15,7 +15,7 @@ import (
 func TestARestoredHostHoldsItsAgents(t *testing.T) {
 	f := fleet(t, "a")
 	hq, ctx := f.Host("hq"), patient(t)
-	const waiter = `agent.go("a") local ballast = ("x"):rep(1e5) return agent.receive(), #ballast`
+	const waiter = `agent.go("a") local ballast = ("x"):rep(1e6) return agent.receive(), #ballast`
 	finished, unfinished := f.Launch("hq", waiter), f.Launch("hq", waiter)
 	reaches(t, hq, finished, "a waiting")
 	reaches(t, hq, unfinished, "a waiting")
@@ -41,7 +41,7 @@ func TestARestoredHostHoldsItsAgents(t *testing.T) {
 	fleettest.Eventually(t, "one is left", func() bool { return len(a.Agents()) == 1 })
 	must(t, hq.Resume(ctx, unfinished, "", vm.Nil))
 	must(t, hq.Send(ctx, unfinished, vm.Number(2)))
-	equal(t, result(t, f, "hq", unfinished), "2\n100000")
+	equal(t, result(t, f, "hq", unfinished), "2\n1000000")
 }
 
 func TestARolledBackHostIsRefused(t *testing.T) {

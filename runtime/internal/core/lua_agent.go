@@ -92,7 +92,7 @@ func agentSpawn(s *Step, c *vm.Call) error {
 		return err
 	}
 	born := &child{id: s.record.ID.child(s.record.Children + 1), codes: codes}
-	if born.snapshot, err = s.host.stow(state, s.salt+1+s.record.Children); err != nil {
+	if born.snapshot, err = s.stow(state, s.salt+1+s.record.Children); err != nil {
 		return err
 	}
 	if err := s.charge(born.snapshot.Size); err != nil {

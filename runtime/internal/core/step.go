@@ -18,8 +18,9 @@ const (
 	// A step that has not touched the store commits this often, or when it has gathered this much.
 	commitEvery  = time.Second
 	commitAtSize = 1 << 20
-	// inlineSnapshot is the most that the journal and a channel carry; more becomes a blob.
-	inlineSnapshot = 48 << 10
+	// A larger snapshot becomes a blob. That costs two syncs, but a blob that travels holds up no other agent.
+	inlineToTravel = 48 << 10
+	inlineToStay   = 255 << 10
 	blobSaltSize   = 8
 )
 
@@ -241,7 +242,7 @@ func (s *Step) save() error {
 	if err != nil {
 		return fmt.Errorf("agent %s: %w", s.record.ID, err)
 	}
-	result, err := s.host.stow(state, s.salt)
+	result, err := s.stow(state, s.salt)
 	if err == nil {
 		s.result, s.codes, s.finished = &result, codes, true
 	}
@@ -249,8 +250,9 @@ func (s *Step) save() error {
 }
 
 // stow makes a large snapshot a blob. The salt makes it differ from every other agent's.
-func (h *Host) stow(state []byte, salt uint64) (stowed snapshot, err error) {
-	if len(state) <= inlineSnapshot {
+func (s *Step) stow(state []byte, salt uint64) (stowed snapshot, err error) {
+	h := s.host
+	if len(state) <= inlineToTravel || len(state) <= inlineToStay && s.record.Wait.Kind != waitGo {
 		return snapshot{Data: state, Size: len(state)}, nil
 	}
 	var blob BlobID

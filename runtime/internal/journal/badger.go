@@ -6,6 +6,8 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
@@ -17,14 +19,24 @@ import (
 // It runs Badger in managed mode: there is one writer, so we can number the
 // versions ourselves, and readers then never wait for a commit's sync.
 type Badger struct {
-	db      *badger.DB
-	version atomic.Uint64
-	failure atomic.Pointer[error]
+	db         *badger.DB
+	redo       redoLog
+	extraParts map[string]int // the writer's
+	failure    atomic.Pointer[error]
+
+	mu      sync.Mutex
+	version uint64   // of the last commit; the writer reads it without the mutex
+	reading []uint64 // the versions that readers need, in order
 }
 
 // OpenBadger opens or creates the database in dir. The caller must hold the host's lock.
 func OpenBadger(dir string) (*Badger, error) {
-	if err := removeEmptyLogs(dir); err != nil {
+	if err := errors.Join(os.MkdirAll(dir, 0o700), removeEmptyLogs(dir)); err != nil {
+		return nil, err
+	}
+	// Badger syncs the directory as it opens, which makes this file's name durable.
+	redo, err := os.OpenFile(filepath.Join(dir, redoFile), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
 		return nil, err
 	}
 	db, err := badger.OpenManaged(badger.DefaultOptions(dir).
@@ -32,17 +44,17 @@ func OpenBadger(dir string) (*Badger, error) {
 		WithSyncWrites(true).WithDetectConflicts(false).
 		WithMemTableSize(8 << 20).WithNumMemtables(2).WithNumCompactors(2).
 		WithBaseLevelSize(16 << 20).WithBaseTableSize(4 << 20).
-		WithValueThreshold(64 << 10).WithValueLogFileSize(64 << 20).
+		WithValueThreshold(2 * partSize).WithValueLogFileSize(1 << 20).
 		WithCompression(options.None).WithBlockCacheSize(0).
-		WithVerifyValueChecksum(true).WithChecksumVerificationMode(options.OnBlockRead))
+		WithChecksumVerificationMode(options.OnBlockRead))
 	if err != nil {
-		return nil, fmt.Errorf("opening the journal in %s: %w", dir, err)
+		return nil, errors.Join(fmt.Errorf("opening the journal in %s: %w", dir, err), redo.Close())
 	}
-	b := &Badger{db: db}
-	b.version.Store(db.MaxVersion())
+	b := &Badger{db: db, redo: redoLog{redo}, extraParts: map[string]int{}, version: db.MaxVersion()}
 	if err := b.finishRedo(); err != nil {
-		return nil, errors.Join(err, db.Close())
+		return nil, errors.Join(err, b.Close())
 	}
+	b.countParts()
 	return b, nil
 }
 
@@ -50,9 +62,6 @@ func OpenBadger(dir string) (*Badger, error) {
 // them. They hold nothing, and Badger refuses to open with one present.
 func removeEmptyLogs(dir string) error {
 	entries, err := os.ReadDir(dir)
-	if errors.Is(err, os.ErrNotExist) {
-		return nil
-	}
 	for _, e := range entries {
 		if ext := filepath.Ext(e.Name()); ext != ".mem" && ext != ".vlog" {
 			continue
@@ -65,13 +74,7 @@ func removeEmptyLogs(dir string) error {
 }
 
 // Close flushes and releases the database.
-func (b *Badger) Close() error { return b.db.Close() }
-
-// Tidy reclaims the space of large values that were deleted.
-func (b *Badger) Tidy() {
-	for b.db.RunValueLogGC(0.5) == nil {
-	}
-}
+func (b *Badger) Close() error { return errors.Join(b.db.Close(), b.redo.Close()) }
 
 // Err reports the first failed read.
 func (b *Badger) Err() error {
@@ -90,28 +93,57 @@ func (b *Badger) readFailed(err error) {
 func (b *Badger) Get(key string) ([]byte, bool) {
 	txn := b.db.NewTransactionAt(math.MaxUint64, false)
 	defer txn.Discard()
-	item, err := txn.Get([]byte(key))
-	if errors.Is(err, badger.ErrKeyNotFound) {
+	item := b.find(txn, key)
+	if item != nil && item.ValueSize() >= partSize {
+		// Its parts must all come from one commit.
+		txn = b.snapshot()
+		defer b.release(txn)
+		item = b.find(txn, key)
+	}
+	if item == nil {
 		return nil, false
 	}
-	if err != nil {
-		b.readFailed(err)
-		return nil, false
-	}
-	return b.valueOf(item)
+	return b.whole(txn, item)
 }
 
-func (b *Badger) valueOf(item *badger.Item) ([]byte, bool) {
-	value, err := item.ValueCopy([]byte{})
-	if err != nil {
+func (b *Badger) find(txn *badger.Txn, key string) *badger.Item {
+	item, err := txn.Get([]byte(key))
+	if err != nil && !errors.Is(err, badger.ErrKeyNotFound) {
 		b.readFailed(err)
 	}
-	return value, err == nil
+	return item
+}
+
+// snapshot reads the last commit, which compactions keep until release.
+func (b *Badger) snapshot() *badger.Txn {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.reading = append(b.reading, b.version)
+	return b.db.NewTransactionAt(b.version, false)
+}
+
+func (b *Badger) release(txn *badger.Txn) {
+	txn.Discard()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	i := slices.Index(b.reading, txn.ReadTs())
+	b.reading = slices.Delete(b.reading, i, i+1)
+}
+
+func (b *Badger) committed() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.version++
+	if len(b.reading) > 0 {
+		b.db.SetDiscardTs(b.reading[0])
+	} else {
+		b.db.SetDiscardTs(b.version)
+	}
 }
 
 // Cursor implements Disk.
 func (b *Badger) Cursor(prefix, from string) Cursor {
-	txn := b.db.NewTransactionAt(b.version.Load(), false)
+	txn := b.snapshot()
 	return &badgerCursor{
 		disk: b, txn: txn, from: []byte(from),
 		it: txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)}),
@@ -136,13 +168,13 @@ func (c *badgerCursor) Next() (string, []byte, bool) {
 	if !c.it.Valid() {
 		return "", nil, false
 	}
-	value, ok := c.disk.valueOf(c.it.Item())
+	value, ok := c.disk.whole(c.txn, c.it.Item())
 	return string(c.it.Item().Key()), value, ok
 }
 
 func (c *badgerCursor) Close() {
 	c.it.Close()
-	c.txn.Discard()
+	c.disk.release(c.txn)
 }
 
 // Write implements Disk.
@@ -150,30 +182,39 @@ func (b *Badger) Write(batch Batch) error {
 	if err := b.Err(); err != nil {
 		return err
 	}
-	// A cursor made during this write reads the version before it.
-	b.db.SetDiscardTs(b.version.Load())
-	err := b.commit(batch)
-	if !errors.Is(err, badger.ErrTxnTooBig) {
+	batch = b.inParts(batch)
+	if err := b.commit(batch); !errors.Is(err, badger.ErrTxnTooBig) {
 		return err
 	}
-	parts, err := b.logRedo(batch)
-	if err != nil {
-		return err
-	}
-	return b.applyRedo(batch, parts)
+	return b.commitWithRedo(batch)
 }
 
+// WriteInPieces is Write for a batch of which a crash may leave a part.
+func (b *Badger) WriteInPieces(batch Batch) error { return b.commitInPieces(b.inParts(batch)) }
+
 func (b *Badger) commit(batch Batch) error {
-	version := b.version.Load()
-	txn := b.db.NewTransactionAt(version, true)
+	txn := b.db.NewTransactionAt(b.version, true)
 	defer txn.Discard()
 	if err := apply(txn, batch); err != nil {
 		return err
 	}
-	if err := txn.CommitAt(version+1, nil); err != nil {
+	if err := txn.CommitAt(b.version+1, nil); err != nil {
 		return err
 	}
-	b.version.Add(1)
+	b.committed()
+	return nil
+}
+
+func (b *Badger) commitInPieces(batch Batch) error {
+	pieces := b.db.NewWriteBatchAt(b.version + 1)
+	defer pieces.Cancel()
+	if err := apply(pieces, batch); err != nil {
+		return err
+	}
+	if err := pieces.Flush(); err != nil {
+		return err
+	}
+	b.committed()
 	return nil
 }
 

@@ -16,15 +16,14 @@ type Disk interface {
 	Get(key string) ([]byte, bool)
 	// Cursor reads, as of now, the keys with the prefix that are not before from.
 	Cursor(prefix, from string) Cursor
-	// Write applies the whole batch or none of it, and syncs.
+	// Write applies the whole batch or none of it, and syncs. It may change the batch.
 	Write(Batch) error
 }
 
-// A Store is a Disk with its upkeep. Holding Badger as one keeps its generic types from being
+// A Store is a Disk on a real machine. Holding Badger as one keeps its generic types from being
 // compiled again in every package that mentions a host.
 type Store interface {
 	Disk
-	Tidy()
 	Err() error
 	Close() error
 }

@@ -1,69 +1,56 @@
 package journal
 
 import (
-	"fmt"
-	"slices"
-
-	"github.com/klauspost/compress/s2"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"os"
 
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
-// A batch too big for one Badger transaction is first committed compressed, as a few
-// large values, which cost a transaction only their pointers, and then applied
-// in pieces. After a crash in between, opening the disk applies it again.
-const (
-	redoPrefix   = "\x00redo/"
-	redoPartSize = 8 << 20
-)
+// A batch too big for one Badger transaction is first written to this file, followed by its
+// CRC-32, and then applied in pieces. After a crash in between, opening the disk applies it again.
+const redoFile = "REDO"
 
-// logRedo returns the batch that removes the log.
-func (b *Badger) logRedo(batch Batch) (removal Batch, _ error) {
-	var log Batch
-	for part := range slices.Chunk(s2.Encode(nil, wire.Marshal(batch)), redoPartSize) {
-		key := fmt.Sprintf("%s%08x", redoPrefix, len(log))
-		log, removal = append(log, Entry{key, part}), append(removal, Entry{Key: key})
-	}
-	return removal, b.commit(log)
+type redoLog struct{ *os.File }
+
+func (r redoLog) write(batch Batch) error {
+	data := wire.Marshal(batch)
+	_, err := r.WriteAt(binary.BigEndian.AppendUint32(data, crc32.ChecksumIEEE(data)), 0)
+	return errors.Join(err, r.Sync())
 }
 
-func (b *Badger) applyRedo(batch, removal Batch) error {
-	if err := b.WriteInPieces(batch); err != nil {
-		return err
+// read returns nothing for a log that was cut short, since none of that was applied.
+func (r redoLog) read() (Batch, error) {
+	data, err := io.ReadAll(r)
+	end := len(data) - crc32.Size
+	if err != nil || end <= 0 || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
+		return nil, err
 	}
-	return b.commit(removal)
+	return wire.Unmarshal[Batch](data[:end])
 }
 
-// WriteInPieces is Write for a batch of which a crash may leave a part.
-func (b *Badger) WriteInPieces(batch Batch) error {
-	pieces := b.db.NewWriteBatchAt(b.version.Load() + 1)
-	defer pieces.Cancel()
-	if err := apply(pieces, batch); err != nil {
+func (r redoLog) clear() error { return errors.Join(r.Truncate(0), r.Sync()) }
+
+func (b *Badger) commitWithRedo(batch Batch) error {
+	if err := b.redo.write(batch); err != nil {
 		return err
 	}
-	if err := pieces.Flush(); err != nil {
+	if err := b.commitInPieces(batch); err != nil {
 		return err
 	}
-	b.version.Add(1)
-	return nil
+	return b.redo.clear()
 }
 
 func (b *Badger) finishRedo() error {
-	var log []byte
-	var removal Batch
-	for key, part := range New(b).Scan(redoPrefix, "") {
-		log, removal = append(log, part...), append(removal, Entry{Key: key})
-	}
-	if err := b.Err(); err != nil || len(removal) == 0 {
-		return err
-	}
-	var batch Batch
-	log, err := s2.Decode(nil, log)
+	batch, err := b.redo.read()
 	if err == nil {
-		batch, err = wire.Unmarshal[Batch](log)
+		err = b.commitInPieces(batch)
 	}
 	if err != nil {
-		return fmt.Errorf("the journal's redo log is damaged: %w", err)
+		return err
 	}
-	return b.applyRedo(batch, removal)
+	return b.redo.clear()
 }
