@@ -1,4 +1,4 @@
-// Agents times the Lua API through hostd run, at one size and at ten times that, beside bare Badger where that does the same work.
+// Agents times the Lua API and the commands on agents, at one size and at ten times that, beside bare Badger where that does the same work.
 package main
 
 import (
@@ -35,15 +35,21 @@ func (c trial) measure(n int) (cost string) {
 		fleet := hostdtest.New(t)
 		a := fleet.Add("a")
 		fleet.Add("b")
-		run := func(lua string) time.Duration {
+		lua := func(code string) []string {
+			return []string{"run", "-e", "local n = tonumber((...)) " + code, strconv.Itoa(n)}
+		}
+		timed := func(command []string) time.Duration {
 			began := time.Now()
-			a.Run("run", "-e", "local n = tonumber((...)) "+lua, strconv.Itoa(n))
+			a.Run(command...)
 			return time.Since(began)
 		}
-		run(`agent.go("b") agent.go("a")`)
-		empty := run("")
-		run(c.prepare)
-		cost = each(run(c.timed)-empty, n)
+		a.Run(lua(`agent.go("b") agent.go("a")`)...)
+		empty := timed(lua(""))
+		a.Run(lua(c.prepare)...)
+		if c.command == nil {
+			c.command = lua(c.timed)
+		}
+		cost = each(timed(c.command)-empty, n)
 	})
 	return cost
 }

@@ -1,11 +1,12 @@
 package main
 
-// A trial is Lua that does something n times on host a, beside a host b, and checks the outcome.
+// A trial does something n times on host a, beside a host b. It is Lua that checks its outcome, or a command.
 type trial struct {
 	name    string
 	n       int
 	prepare string // not timed
 	timed   string
+	command []string
 	floor   floor
 }
 
@@ -14,6 +15,8 @@ for i = 1, n do
   store.put(("part/%09d"):format(i), { name = "part " .. i, price = i })
   if i % 100000 == 0 then agent.checkpoint() end
 end`
+
+const family = `for _ = 1, n do agent.spawn(agent.receive) end`
 
 var trials = []trial{
 	{name: "store.put", n: 100_000, timed: fillStore, floor: badgerPuts},
@@ -89,13 +92,26 @@ var trials = []trial{
 		for i = 1, n do children[i] = agent.spawn(function() agent.go("b") return host.name() end) end
 		for _, child in ipairs(children) do assert(select(2, agent.join(child)) == "b") end`},
 	{name: "a family is killed beside as many sleepers", n: 10_000,
-		prepare: `for _ = 1, n do agent.spawn(agent.receive) end`, timed: `
+		prepare: family, timed: `
 		for _ = 1, n / 10 do
 		  local child = agent.spawn(function() agent.spawn(agent.receive) agent.send(agent.parent(), 1) agent.receive() end)
 		  agent.kill(select(2, agent.receive()))
 		  assert(agent.join(child) == false)
 		end`},
 	{name: "host.list", n: 30_000, timed: `for _ = 1, n do assert(#host.list() == 2) end`},
+	{name: "100 waits, for each record that the agent holds", n: 10_000, timed: `
+		local parts = {}
+		for i = 1, n do parts[i] = { id = i, name = "part " .. i } end
+		for _ = 1, 100 do agent.sleep(0) end`},
+	{name: "a result, for each record", n: 20_000, timed: `
+		local parts = {}
+		for i = 1, n do parts[i] = { id = i, name = "part " .. i } end
+		return parts`},
+	{name: "`ps`, for each agent", n: 10_000, prepare: family, command: []string{"ps"}},
+	{name: "`drain`, for each agent", n: 10_000, prepare: family, command: []string{"drain"}},
+	{name: "`backup`, for each key", n: 100_000, prepare: fillStore, command: []string{"backup", "-"}, floor: badgerScan},
+	{name: "`query` of `_store`, for each key", n: 100_000, prepare: fillStore, floor: badgerScan,
+		command: []string{"query", "SELECT sum(value ->> 'price') FROM _store"}},
 }
 
 func stream(to string) string {

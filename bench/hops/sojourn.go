@@ -100,15 +100,23 @@ func sleepers(t hostdtest.TB) {
 }
 
 func idleHost(t hostdtest.TB) {
-	const settle, watch, ticksPerSecond = 12 * time.Second, 20 * time.Second, 100
+	const settle, watch = 12 * time.Second, 20 * time.Second
 	hosts := threeHosts(t)
 	timeTour(hosts[0], 1, 1, stateSize)
 	h := hosts[0]
-	cpu := func() float64 { return procField(t, h, "stat", ") ", 11) + procField(t, h, "stat", ") ", 12) }
+	// The process's own count is in ticks of 10 ms, which is a tenth of the target here.
+	cpu := func() (nanoseconds float64) {
+		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", h.PID()))
+		check(t, err)
+		for _, thread := range threads {
+			nanoseconds += procField(t, h, "task/"+thread.Name()+"/schedstat", "", 0)
+		}
+		return nanoseconds
+	}
 	time.Sleep(settle)
 	before := cpu()
 	time.Sleep(watch)
-	share := (cpu() - before) / ticksPerSecond / watch.Seconds()
+	share := (cpu() - before) / float64(watch)
 	row("an idle host with two peers", fmt.Sprintf("%s, %.2f%% of a core", resident(t, h), 100*share), "", "", "under 40 MB and 0.5%")
 }
 
