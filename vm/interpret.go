@@ -57,7 +57,7 @@ func (m *Machine) interpret() *instruction {
 			object := *r.at(in.b)
 			if object.isTable() {
 				t = object.table()
-			} else if t = m.stringMeta.parent(); t == nil || !object.isString() {
+			} else if t = m.stringMeta().parent(); t == nil || !object.isString() {
 				goto slow
 			}
 			*a.after(1) = object
@@ -357,7 +357,7 @@ func (m *Machine) interpret() *instruction {
 		continue
 
 	setField:
-		if at := int(m.hints[in.site]); at < len(t.entries) && !t.shared {
+		if at := int(m.hints[in.site]); at < len(t.entries) && !t.shared() {
 			if e := &t.entries[at]; e.key == in.k && !e.value.IsNil() {
 				e.value = *a
 				continue

@@ -20,7 +20,7 @@ func debugSetMetatable(c *Call) error {
 	case v.isString():
 		return c.badArgument(1, "the metatable of strings can be changed but not replaced")
 	default:
-		c.m.tables[typeMetasTable].setEntry(typeNames[v.kind()], tableOrNil(meta))
+		c.m.extraTable(typeMetas).setEntry(typeNames[v.kind()], tableOrNil(meta))
 	}
 	return c.giveOne(trueValue)
 }

@@ -38,13 +38,15 @@ const (
 	stringMetaTable
 	loadedTable
 	preloadTable
-	typeMetasTable // by the name of a type, what debug.setmetatable gave it
 )
+
+// typeMetas names the table of what debug.setmetatable gave each type. Few machines have one.
+const typeMetas = "type metatables"
 
 // NewLibrary returns Lua's standard library, without files and with json.
 func NewLibrary() *Library {
 	l := &Library{functions: map[string]*proto{}, modules: map[string]module{}}
-	for _, name := range []string{"_G", "string metatable", "package.loaded", "package.preload", "type metatables"} {
+	for _, name := range []string{"_G", "string metatable", "package.loaded", "package.preload"} {
 		l.addTable(name)
 	}
 	l.set(globalsTable, "_G", l.tables[globalsTable].model.Value())
@@ -62,7 +64,7 @@ func NewLibrary() *Library {
 
 func (l *Library) addTable(name string) int {
 	model := NewTable(0, 0)
-	model.mark, model.inLibrary = uint32(len(l.tables)), true
+	model.mark, model.origin = uint32(len(l.tables)), ofLibrary
 	l.tables = append(l.tables, libraryTable{name: name, model: model})
 	return len(l.tables) - 1
 }
@@ -108,13 +110,24 @@ func (l *Library) instantiate() []Table {
 		t := &tables[i]
 		*t = *from.model
 		// Full entries make the first insertion build its own index too.
-		t.entries, t.shared = slices.Clip(t.entries), true
+		t.entries, t.origin = slices.Clip(t.entries), unmodified
 		for _, at := range from.links {
 			t.own()
 			t.entries[at].value = tables[t.entries[at].value.table().mark].Value()
 		}
 	}
 	return tables
+}
+
+// extraTable finds or makes a table that travels by name, though the library lacks it.
+func (m *Machine) extraTable(name string) *Table {
+	if m.extra == nil {
+		m.extra = map[string]*Table{}
+	}
+	if m.extra[name] == nil {
+		m.extra[name] = &Table{origin: ofLibrary}
+	}
+	return m.extra[name]
 }
 
 // Register gives programs a function, by a name such as "hello" or "till.open".

@@ -66,42 +66,43 @@ type Machine struct {
 	mark    uint32 // of its last census
 	status  Status
 	current Call
-	hints   *hints // only while it runs
+	*turn   // only while it runs
 
-	library    *Library
-	limits     Limits
-	tables     []Table           // its copies of the library's
-	foreign    map[string]*Table // stand-ins for another host's library tables
-	stringMeta *Table
-	patterns   *patterns
-	scratch    []byte
+	library  *Library
+	limits   Limits
+	tables   []Table           // its copies of the library's
+	extra    map[string]*Table // typeMetas, and stand-ins for another host's library tables
+	patterns *patterns
 
 	modules map[string]*Code
 	kept    *Table
 	random  rand.PCG
 	serials uint32        // objects that tostring has shown
 	ran     time.Duration // before this Run, for os.clock
-	since   time.Time
 
 	results []Value
 	failure *Error
 }
 
-// hints has, for each site of an instruction, the entry where it last found its key. A wrong one
-// costs only time, so machines pass them on.
-type hints [256]uint8
+// A turn is what a machine needs only during a Run. Machines pass it on, which keeps them small.
+type turn struct {
+	// hints has, for each site of an instruction, the entry where it last found its key. A wrong one costs only time.
+	hints   [256]uint8
+	scratch [smallText]byte
+	since   time.Time
+}
 
-var spareHints = sync.Pool{New: func() any { return new(hints) }}
+var spareTurns = sync.Pool{New: func() any { return new(turn) }}
 
 // New makes a machine that has nothing to run yet.
 func New(library *Library, limits Limits) *Machine {
 	m := &Machine{library: library, limits: limits, room: limits.Memory, mark: censusMark, status: Done}
 	m.current.m, m.tables = m, library.instantiate()
-	m.stringMeta = &m.tables[stringMetaTable]
 	return m
 }
 
-func (m *Machine) globals() *Table { return &m.tables[globalsTable] }
+func (m *Machine) globals() *Table    { return &m.tables[globalsTable] }
+func (m *Machine) stringMeta() *Table { return &m.tables[stringMetaTable] }
 
 // Seed decides what math.random returns.
 func (m *Machine) Seed(seed uint64) { m.random.Seed(seed, 0) }
@@ -134,8 +135,8 @@ func (m *Machine) Run(fuel int) Status {
 	if m.ended() {
 		return m.status
 	}
+	m.turn = spareTurns.Get().(*turn)
 	m.status, m.fuel, m.since = running, max(1, fuel)+min(0, m.fuel), m.now()
-	m.hints = spareHints.Get().(*hints)
 	for m.status == running {
 		if m.fuel < 0 {
 			m.stop(Preempted)
@@ -149,8 +150,9 @@ func (m *Machine) Run(fuel int) Status {
 			}
 		}
 	}
-	spareHints.Put(m.hints)
-	m.ran, m.hints = m.clock(), nil
+	m.ran = m.clock()
+	spareTurns.Put(m.turn)
+	m.turn = nil
 	return m.status
 }
 

@@ -60,10 +60,7 @@ func (m *Machine) buffer(size int) ([]byte, error) {
 		}
 		return make([]byte, 0, size), nil
 	}
-	if m.scratch == nil {
-		m.scratch = make([]byte, 0, smallText)
-	}
-	return m.scratch, nil
+	return m.scratch[:0], nil
 }
 
 // grow makes room for more bytes in a buffer.
@@ -118,7 +115,7 @@ func (m *Machine) Measure() int {
 	for i := range m.tables {
 		c.reachTable(&m.tables[i])
 	}
-	for _, t := range m.foreign {
+	for _, t := range m.extra {
 		c.reachTable(t)
 	}
 	c.reachTable(m.kept)

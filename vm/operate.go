@@ -233,10 +233,13 @@ func (m *Machine) metatable(v Value) *Table {
 		return v.table().meta
 	}
 	if v.isString() {
-		return m.stringMeta
+		return m.stringMeta()
 	}
-	meta, _ := m.tables[typeMetasTable].lookUp(typeNames[v.kind()]).AsTable()
-	return meta
+	if metas := m.extra[typeMetas]; metas != nil {
+		meta, _ := metas.lookUp(typeNames[v.kind()]).AsTable()
+		return meta
+	}
+	return nil
 }
 
 func (m *Machine) metamethod(v, event Value) Value {
@@ -260,7 +263,7 @@ func (m *Machine) index(operand *Value, key Value, result int) error {
 		handler := Nil
 		if meta := m.metatable(object); meta != nil && value.IsNil() {
 			if at := meta.find(eventIndex); at >= 0 {
-				if meta.parentSlot, handler = uint8(at), meta.entries[at].value; !meta.shared {
+				if meta.parentSlot, handler = uint8(at), meta.entries[at].value; !meta.shared() {
 					meta.entries[at].key = eventIndex
 				}
 			}

@@ -44,7 +44,7 @@ func (m *Machine) findNamed(t *Table, in *instruction) int {
 	}
 	if at = t.find(in.k); at >= 0 {
 		m.hints[in.site] = uint8(at)
-		if e := &t.entries[at]; !t.shared && e.key != in.k {
+		if e := &t.entries[at]; !t.shared() && e.key != in.k {
 			e.key = in.k
 		}
 	}
@@ -94,7 +94,7 @@ func (m *Machine) quickSet(t *Table, key, value Value) bool {
 }
 
 func (m *Machine) quickSetEntry(t *Table, at int, key, value Value) bool {
-	if at >= 0 && !t.entries[at].value.IsNil() && !t.shared {
+	if at >= 0 && !t.entries[at].value.IsNil() && !t.shared() {
 		t.entries[at].value = value
 		return true
 	}

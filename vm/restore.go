@@ -115,15 +115,9 @@ func (d *decoder) libraryTable(name string) *Table {
 	if number := m.library.findTable(name); number >= 0 {
 		return &m.tables[number]
 	}
-	const mostForeign = 256
-	if m.foreign == nil {
-		m.foreign = map[string]*Table{}
-	}
-	if m.foreign[name] == nil {
-		m.foreign[name] = &Table{inLibrary: true}
-		d.check(len(m.foreign) <= mostForeign)
-	}
-	return m.foreign[name]
+	const mostExtra = 256
+	d.check(len(m.extra) <= mostExtra)
+	return m.extraTable(name)
 }
 
 // code returns nil after an error.
@@ -265,7 +259,7 @@ func (d *decoder) body(s shell) {
 			for i := range t.entries {
 				t.entries[i].value = d.value()
 			}
-		} else if !t.inLibrary {
+		} else if !t.inLibrary() {
 			d.table(t, int(s.items), int(s.entries))
 		}
 	case kindFunction:
@@ -299,7 +293,7 @@ func (d *decoder) table(t *Table, items, entries int) {
 		if value := d.value(); t.find(key) < 0 {
 			t.own()
 			t.insert(key, value)
-		} else if d.check(t.inLibrary) {
+		} else if d.check(t.inLibrary()) {
 			// A key of the library's comes twice if it was deleted and then added at the end.
 			if t.lookUp(key).IsNil() {
 				t.own()

@@ -167,8 +167,8 @@ func (e *encoder) root(root *Machine) {
 	for i := range m.tables {
 		e.change(m.library.tables[i].name, &m.tables[i], m.library.tables[i].model.entries)
 	}
-	for _, name := range sortedKeys(m.foreign) {
-		e.change(name, m.foreign[name], nil)
+	for _, name := range sortedKeys(m.extra) {
+		e.change(name, m.extra[name], nil)
 	}
 	e.scalar(Nil)
 }
@@ -182,7 +182,7 @@ func sortedKeys[V any](m map[string]V) []string {
 
 func (e *encoder) change(name string, t *Table, original []entry) {
 	changed := e.entries[:0]
-	if !t.shared {
+	if !t.shared() {
 		rest := t.entries
 		for _, was := range original {
 			for len(rest) > 0 && (rest[0].key.IsNil() || rest[0].value.IsNil() && !rest[0].key.same(was.key)) {
@@ -313,7 +313,7 @@ func (e *encoder) object(v Value) {
 }
 
 func (e *encoder) tableShell(t *Table) {
-	if t.inLibrary {
+	if t.inLibrary() {
 		e.shell(shellLibrary, 1)
 		e.value(String(e.m.nameOf(t)))
 		return
@@ -347,8 +347,8 @@ func (m *Machine) nameOf(t *Table) string {
 			return m.library.tables[i].name
 		}
 	}
-	for name, foreign := range m.foreign {
-		if t == foreign {
+	for name, extra := range m.extra {
+		if t == extra {
 			return name
 		}
 	}
@@ -387,7 +387,7 @@ func (e *encoder) body(v Value, like bool, running *thread) {
 					e.value(value)
 				}
 			}
-		} else if !t.inLibrary {
+		} else if !t.inLibrary() {
 			e.table(t, t.entries)
 		}
 	case kindFunction:
@@ -418,7 +418,7 @@ func (e *encoder) table(t *Table, entries []entry) {
 	}
 	e.values(t.array)
 	for i := range entries {
-		if t.inLibrary || t.keeps(&entries[i]) {
+		if t.inLibrary() || t.keeps(&entries[i]) {
 			e.value(entries[i].key)
 			e.value(entries[i].value)
 		}

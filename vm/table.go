@@ -20,10 +20,21 @@ type Table struct {
 
 	walkers    uint8 // traversals that have begun and not ended
 	parentSlot uint8 // where __index was last found
-	shared     bool  // the entries are the library's, until the first write
-	inLibrary  bool  // it is one of the library's, and travels by name
-	numberKeys bool  // the entries may have some that the array could reach
+	origin     origin
+	numberKeys bool // the entries may have some that the array could reach
 }
+
+// origin says whether a table is one of the library's, which travel by name.
+type origin uint8
+
+const (
+	ofProgram  origin = iota
+	ofLibrary         // with entries of its own
+	unmodified        // the library's, entries and all, until the first write
+)
+
+func (t *Table) inLibrary() bool { return t.origin != ofProgram }
+func (t *Table) shared() bool    { return t.origin == unmodified }
 
 type entry struct{ key, value Value }
 
@@ -346,8 +357,8 @@ func (t *Table) takeEntry(key Value) (value Value) {
 }
 
 func (t *Table) own() {
-	if t.shared {
-		t.entries, t.shared = slices.Clip(slices.Clone(t.entries)), false
+	if t.shared() {
+		t.entries, t.origin = slices.Clip(slices.Clone(t.entries)), ofLibrary
 	}
 }
 
@@ -425,7 +436,7 @@ func (t *Table) rebuild() {
 		}
 	}
 	size := t.capacityFor(live)
-	inPlace := size == cap(old) && !t.inLibrary
+	inPlace := size == cap(old) && !t.inLibrary()
 	if t.entries = old[:0]; !inPlace {
 		t.entries, t.index = make([]entry, 0, size), nil
 	}

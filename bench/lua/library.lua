@@ -151,14 +151,18 @@ expressions(5000, [[
   #debug.traceback() * 0
 ]])
 
+expressions(200, [[
+  #text:sub(2)
+  #(text .. "x")
+  (text:find("unpaid", 1, true) or 0)
+  #string.char(text:byte(1, 7000))
+]])
+
 expressions(3, [[
   #text:upper()
   #text:reverse()
   #text:rep(10)
-  #text:sub(2)
-  #(text .. "x")
   #("%q"):format(text)
-  (text:find("unpaid", 1, true) or 0)
   (text:find("%d%d%d%d%d") or 0)
   #text:match("^%s*(.-)%s*$")
   count(text:gmatch("[^,\n]+"))
@@ -168,7 +172,6 @@ expressions(3, [[
   #text:gsub("%a+", record)
   #text:gsub("%a+", same)
   #text:gsub(".", same)
-  #string.char(text:byte(1, 7000))
   #table.concat(manyWords, ",")
   #table.concat(many, ",")
   table.maxn(many)

@@ -62,18 +62,12 @@ func compareSnapshots() {
 	host := must(runtime.OpenLocal(agents.New(agents.Config{})))
 	defer func() { check(host.Close()) }()
 	code := must(vm.Compile("bench", smallAgent, vm.DefaultLimits()))
-	fmt.Printf("| a new VM with a host's libraries | %d B | | | 4 KB |\n", allocation(func() { machine = vm.New(host.Library(), vm.DefaultLimits()) }))
-	fmt.Printf("| the stack of its first call | %d B | | | |\n", allocation(func() { machine.Start(code, nil) }))
-}
-
-var machine *vm.Machine // so that it is not made on the stack
-
-func allocation(fn func()) int64 {
-	return testing.Benchmark(func(b *testing.B) {
+	started := testing.Benchmark(func(b *testing.B) {
 		for b.Loop() {
-			fn()
+			vm.New(host.Library(), vm.DefaultLimits()).Start(code, nil)
 		}
-	}).AllocedBytesPerOp()
+	})
+	fmt.Printf("| a new VM, with a host's libraries and its first call | %d B | | | 4096 B |\n", started.AllocedBytesPerOp())
 }
 
 // roundTrip runs a program until it waits, then times a snapshot and a restore.
