@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -177,4 +178,102 @@ func TestViewsTakeInHoldersAndReadEachOther(t *testing.T) {
 	wantReport("2")
 	hq.Run("view", "drop", "totals")
 	wantFailure(t, hq.Try("view", "create", "totals", "SELECT most AS total FROM top"), 1, "totals would read itself, by way of the view top")
+}
+
+func TestSourcesDoAViewsWorkAmongThemselves(t *testing.T) {
+	t.Parallel()
+	fleet := hostdtest.New(t)
+	hq, shops := fleet.Add("hq"), []*hostdtest.Host{fleet.Add("shop-1"), fleet.Add("shop-2")}
+	var peers []*hostdtest.Host
+	for _, name := range []string{"a", "b", "c"} {
+		peers = append(peers, fleet.Add("peer-"+name))
+		peers[len(peers)-1].Run("exec", "CREATE TABLE "+name+"(id INTEGER, x INTEGER); INSERT INTO "+name+" VALUES (1, 2), (1, 3)")
+	}
+	for _, shop := range shops {
+		shop.Run("exec", viewOrders)
+	}
+	hq.Run("tables", "split", "orders")
+	const star = "SELECT count(*) AS n, sum(quantity % 1000 * a.x * b.x * c.x) AS total FROM orders, a, b, c WHERE a.id = product AND b.id = product AND c.id = product"
+	hq.Run("view", "create", "star", star)
+	hq.Run("view", "create", "aside", "SELECT sum(x) AS total FROM c")
+
+	t.Log("the warehouse gets only the change to the view, and keeps no copy of a table")
+	received := func() (bytes int) {
+		for _, peer := range hostdtest.Rows[struct {
+			In int `json:"bytes_in"`
+		}](hq, "hosts") {
+			bytes += peer.In
+		}
+		return bytes
+	}
+	before := received()
+	shops[0].Run("exec", "WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i <= 20000) INSERT INTO orders SELECT i, 1, random() FROM n")
+	hq.Run("view", "sync", "star")
+	if bytes := received() - before; bytes > 80_000 {
+		t.Errorf("160,000 random bytes at a shop brought the warehouse %d", bytes)
+	}
+	if copies, _ := filepath.Glob(filepath.Join(hq.Dir, "views", "shadow*")); copies != nil {
+		t.Errorf("the warehouse has %s", copies)
+	}
+
+	t.Log("with two peers away, both shops have an agent waiting for each at once")
+	peers[0].Stop()
+	peers[1].Stop()
+	for _, shop := range shops {
+		shop.Run("exec", "INSERT INTO orders VALUES (0, 1, 7)")
+	}
+	for _, shop := range shops {
+		hostdtest.Eventually(t, shop.Name+" has both arms under way", func() bool {
+			agents := shop.Run("ps", "--format", "csv")
+			return strings.Contains(agents, "peer-a") && strings.Contains(agents, "peer-b")
+		})
+	}
+	hostdtest.Eventually(t, "the list says why", func() bool { return listed(hq, "star", "shop-2").SourceState == "waiting for peer-a, peer-b" })
+
+	t.Log("a view that reads none of them goes on")
+	peers[2].Run("exec", "UPDATE c SET x = x + 1")
+	wantViewRight(t, hq, "aside", "SELECT sum(x) AS total FROM c")
+	peers[0].Start()
+	peers[1].Start()
+	wantViewRight(t, hq, "star", star)
+}
+
+func TestViewsKeepTheMeaningOfTheirSQL(t *testing.T) {
+	t.Parallel()
+	fleet := hostdtest.New(t)
+	hq, shop := fleet.Add("hq"), fleet.Add("shop")
+	for _, h := range []*hostdtest.Host{hq, shop} {
+		h.Run("exec", "CREATE TABLE rates(k INTEGER, rate REAL); INSERT INTO rates VALUES (1, 0.5), (2, 4)")
+	}
+	hq.Run("tables", "copied", "rates")
+	shop.Run("exec", `CREATE TABLE m(id INTEGER PRIMARY KEY, k INTEGER, word TEXT COLLATE RTRIM, mixed, n NUMERIC, "a ""b""" BLOB);
+		INSERT INTO m VALUES (1, 1, 'a', 1, '1e2', x''), (2, 2, 'b', '1', 'x', x'00ff'), (3, NULL, '', x'31', 0.5, NULL), (4, 2, 'b', 2.5, -3, x'ffff')`)
+	queries := []string{
+		`SELECT mixed, "a ""b""", n FROM m`,
+		`SELECT "a ""b""" AS bytes, max(mixed) AS high, min("a ""b""") AS low FROM m GROUP BY 1`,
+		"SELECT k, id, max(id * 7 % 11) AS high FROM m GROUP BY k",
+		"SELECT k, count(DISTINCT word) FILTER (WHERE id > 1) AS words, sum(n) AS total FROM m GROUP BY k HAVING k IS NOT '1'",
+		"SELECT count(*) AS n, max(k) + 1 AS next FROM m WHERE id > 100",
+		"SELECT CAST(n AS TEXT) AS spelt, k > '1' AS big, json_array(k, json('[]')) AS list FROM m",
+		"SELECT word AS what FROM m UNION ALL SELECT k FROM m",
+		"SELECT m.id, r.rate FROM m JOIN rates r USING (k)",
+		"SELECT r._host AS site, sum(r.rate) AS total FROM rates r GROUP BY 1",
+		"WITH big AS (SELECT k FROM m WHERE id > 1) SELECT k, count(*) AS n FROM big GROUP BY k",
+		"SELECT id FROM m WHERE k IN (SELECT k FROM rates WHERE rate > 1)",
+		"SELECT rowid AS r, k FROM m ORDER BY id DESC LIMIT 2",
+	}
+	for i, sql := range queries {
+		hq.Run("view", "create", fmt.Sprint("v", i), sql, "--into", siteFile(hq))
+	}
+	for _, write := range []string{
+		"INSERT INTO m VALUES (5, 1, 'a  ', 1.5, 7, x'ff'), (6, 2, 'c', -0.0, NULL, x''), (9, 1, 'd', 9007199254740993, 1, 'text')",
+		"UPDATE m SET mixed = 1.0 WHERE id = 1; DELETE FROM m WHERE id IN (3, 6); UPDATE m SET k = 2 WHERE id = 9",
+	} {
+		shop.Run("exec", write)
+		hq.Run("exec", "--on", "hq,shop", "UPDATE rates SET rate = rate * 3")
+		for i, sql := range queries {
+			wantViewRight(t, hq, fmt.Sprint("v", i), sql)
+		}
+	}
+	wantFailure(t, hq.Try("exec", "DELETE FROM v0"), 1, "maintained by a view")
 }

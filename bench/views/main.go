@@ -15,7 +15,7 @@ import (
 
 var (
 	baseRows = flag.Int("rows", 1_000_000, "rows in the table of orders; its dimensions have a tenth and a two-hundredth")
-	sizeRows = flag.Int("size", 300_000, "orders in the larger view of each shape; the smaller has a tenth")
+	sizeRows = flag.Int("size", 200_000, "orders in the larger view of each shape; the smaller has a tenth")
 	duration = flag.Duration("time", 3*time.Second, "how long each writer writes")
 	filter   = flag.String("run", "", "run the parts that match: rate, latency, warehouse, arms, sizes")
 	sizes    = flag.String("sizes", "", "of the sizes, run the lines that match")

@@ -155,7 +155,7 @@ func measureSizes(wanted func(string) bool) {
 			sum := []string{"o.amount", "o.id", "o.d1", "o.amount * t.factor + o.d1"}[i%4]
 			queries = append(queries, fmt.Sprintf("SELECT t.label, sum(%s + %d) AS total%s GROUP BY 1", sum, i, joined))
 		}
-		measureStar("50 views", *sizeRows/3, queries...)
+		measureStar("50 views", *sizeRows/2, queries...)
 	}
 	if wanted("32 shops") {
 		measureShops(32, *sizeRows)
