@@ -11,6 +11,7 @@ import (
 	"github.com/sojourn-agents/sojourn/agents/view/internal/capture"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
+	"github.com/sojourn-agents/sojourn/agents/view/internal/pace"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/shadow"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/ticket"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
@@ -25,7 +26,7 @@ const (
 // A capturer is the state of the one goroutine that captures.
 type capturer struct {
 	*source
-	pacer
+	pace.Pacer
 	feed     *capture.Feed
 	specs    map[ticket.JoinID]join.Spec
 	revision uint64 // of the subscriptions that specs reflects
@@ -39,7 +40,7 @@ type capturer struct {
 
 func (s *source) run(ctx context.Context) {
 	db := s.host.Site()
-	c := &capturer{source: s, pacer: pacer{auditDue: time.Now().Add(auditEvery)}}
+	c := &capturer{source: s, Pacer: pace.New(time.Now())}
 	c.feed = capture.New(db, map[string]func() string{catalog.Store: s.host.StoreVersion})
 	s.mu.Lock()
 	s.life = ctx
@@ -65,7 +66,7 @@ func (s *source) run(ctx context.Context) {
 	for {
 		committed := db.Changed()
 		c.round(ctx)
-		wait, alert := c.next(time.Now())
+		wait, alert := c.Next(time.Now())
 		if timer.Reset(wait); len(c.specs) == 0 && s.shadow.Load() == nil {
 			timer.Stop()
 			committed = nil
@@ -109,17 +110,17 @@ func (c *capturer) round(ctx context.Context) {
 		pressed = true
 	}
 	// Even with nobody waiting, capture now and then, before the ring of marks laps us.
-	wanted := c.protocol.Awaited() || time.Since(c.captured) > time.Second
+	wanted := c.protocol.Awaited() || time.Since(c.Captured) > time.Second
 	underWay := len(c.agents) > 0
 	c.mu.Unlock()
 
-	c.glance(time.Now(), func() string { return c.version(ctx) })
-	if pressed || wanted && time.Now().After(c.restUntil) {
+	c.Glance(time.Now(), func() string { return c.version(ctx) })
+	if pressed || wanted && time.Now().After(c.RestUntil) {
 		trouble := ""
 		if err := c.capture(ctx, round.Probed, underWay); ctx.Err() != nil {
 			return
 		} else if err != nil {
-			trouble, c.restUntil = err.Error(), time.Now().Add(time.Second/2)
+			trouble, c.RestUntil = err.Error(), time.Now().Add(time.Second/2)
 		}
 		if trouble != "" && c.trouble == "" {
 			c.host.Log().Warn("cannot capture changes for views", "error", trouble)
@@ -185,7 +186,7 @@ func (c *capturer) capture(ctx context.Context, probed, underWay bool) error {
 	}
 	past, start := c.serveSpecs(), time.Now()
 	effort := capture.IfChanged
-	if probed || start.After(c.auditDue) {
+	if probed || start.After(c.AuditDue) {
 		effort = capture.Audit
 	}
 	if !probed {
@@ -201,8 +202,8 @@ func (c *capturer) capture(ctx context.Context, probed, underWay bool) error {
 		c.mu.Unlock()
 		c.swept, err = time.Now(), past.Sweep()
 	}
-	o := outcome{start: start, end: time.Now(), changes: past.Changes() - before, audited: effort == capture.Audit, compared: full && c.feed.Comparing()}
-	if err == nil && (o.changes == 0 || c.filingOverdue()) {
+	o := pace.Outcome{Start: start, End: time.Now(), Changes: past.Changes() - before, Audited: effort == capture.Audit, Compared: full && c.feed.Comparing()}
+	if err == nil && (o.Changes == 0 || c.filingOverdue()) {
 		err = c.file(ctx, past)
 	}
 	if lite.Damaged(err) || errors.Is(err, sitedb.ErrMemory) {
@@ -210,8 +211,8 @@ func (c *capturer) capture(ctx context.Context, probed, underWay bool) error {
 	} else if err != nil {
 		return err
 	}
-	o.outrun = o.changes > 0 && (underWay || c.version(ctx) != cmp.Or(c.noted, c.feed.Version()))
-	c.record(o)
+	o.Outrun = o.Changes > 0 && (underWay || c.version(ctx) != cmp.Or(c.Noted, c.feed.Version()))
+	c.Record(o)
 
 	installErr := c.feed.InstallError()
 	switch {
@@ -234,7 +235,7 @@ func (c *capturer) file(ctx context.Context, past *shadow.Shadow) (err error) {
 	case !past.Unfiled():
 	case c.filingOverdue():
 		err = past.File(ctx, shadow.Everything)
-	case time.Since(c.changed) > fileWhenQuiet:
+	case time.Since(c.Changed) > fileWhenQuiet:
 		err = past.File(ctx, filePart)
 	}
 	if !past.Unfiled() {

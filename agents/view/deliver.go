@@ -20,7 +20,7 @@ var deliveryService = fmt.Sprint("view.delivery/", ticket.Format)
 type delivery struct {
 	Ticket ticket.ID
 	Source string
-	Deltas deltas
+	Deltas ticket.Result
 }
 
 // deliver is site.deliver(ticket, warehouse, deltas...).

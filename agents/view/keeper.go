@@ -1,19 +1,15 @@
 package view
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/sojourn-agents/sojourn/agents/internal/batch"
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
-	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/compile"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/share"
@@ -25,12 +21,9 @@ import (
 
 const (
 	// retryAfter spaces the attempts to write a view's table, or to recompute it, after a failure.
-	retryAfter       = time.Second
-	recomputeTimeout = 10 * time.Second
+	retryAfter = time.Second
 	// refillPatience is how long the old rows wait for an offline source, when the state was lost.
 	refillPatience = 10 * time.Second
-	// listEvery spaces the writes to the table of sources.
-	listEvery = 900 * time.Millisecond
 )
 
 // A keeper looks after one view: its state, its table and its holders.
@@ -289,23 +282,14 @@ func (k *keeper) refilling() bool {
 	return !k.lostAt.IsZero()
 }
 
-func (k *keeper) apply(ctx context.Context, steps []ticket.Step[deltas]) error {
+func (k *keeper) apply(ctx context.Context, steps []ticket.Step) error {
 	spool := k.warehouse.spool
 	defer func() {
 		for _, step := range steps {
 			spool.Release(step.Delta...)
 		}
 	}()
-	return share.Apply(ctx, k.state, steps, func(d deltas, add func(batch.Source) error) error {
-		return spool.Read(d, func(sources []batch.Source) error {
-			for _, source := range sources {
-				if err := add(source); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	})
+	return k.state.Apply(ctx, steps, spool)
 }
 
 func (k *keeper) publish(ctx context.Context) error {
@@ -327,8 +311,6 @@ func (k *keeper) publish(ctx context.Context) error {
 	return unfinished
 }
 
-var errSourceOffline = errors.New("a recomputed view needs all its sources online")
-
 func (k *keeper) progress() []ticket.Progress {
 	k.warehouse.mu.Lock()
 	defer k.warehouse.mu.Unlock()
@@ -337,100 +319,3 @@ func (k *keeper) progress() []ticket.Progress {
 }
 
 func unavailable(p ticket.Progress) bool { return !p.Online || p.Trouble != "" || p.Problem != "" }
-
-func (k *keeper) allOnline() bool { return !slices.ContainsFunc(k.progress(), unavailable) }
-
-// recompute replaces the state's one share with the answer to the view's query.
-func (k *keeper) recompute(ctx context.Context) error {
-	if !k.allOnline() {
-		return errSourceOffline
-	}
-	answer, err := k.warehouse.spool.Make(func(w io.Writer) error {
-		delta := share.NewWriter(w, len(k.plan.Columns), nil)
-		return cmp.Or(k.query(ctx, k.plan, recomputeTimeout, delta.AddRow), delta.Close())
-	})
-	if err != nil {
-		if !k.allOnline() {
-			return errSourceOffline
-		}
-		return err
-	}
-	whole := ticket.Branch{ID: share.Recomputed, Join: k.plan.Shapes[0].Join}
-	return k.apply(ctx, []ticket.Step[deltas]{{Branch: whole, Replace: true, Delta: deltas{answer}}})
-}
-
-type rowSink func([]sitedb.Value) error
-
-func (rowSink) Columns([]string) error             { return nil }
-func (fn rowSink) Row(values []sitedb.Value) error { return fn(values) }
-func (rowSink) Flush() error                       { return nil }
-
-// query asks the fleet for the view's rows.
-func (k *keeper) query(ctx context.Context, plan *compile.Plan, timeout time.Duration, row rowSink) error {
-	// The plan has passed the check that AcrossHosts waives.
-	_, err := k.queries.Query(ctx, query.Request{SQL: plan.SQL, AcrossHosts: true, NoCache: true, Timeout: timeout}, row)
-	return err
-}
-
-// report makes the outcome of a round known: to syncs, to queries and in the table of sources.
-func (k *keeper) report(ctx context.Context, asked int, unarranged bool, err error) {
-	var trouble, fault string
-	switch err = cmp.Or(err, k.failure); {
-	case errors.Is(err, sitedb.ErrLocked) || errors.Is(err, errSourceOffline):
-		trouble = err.Error()
-	case err != nil:
-		fault = err.Error()
-	default:
-		if fault, err = k.state.Problem(); err != nil {
-			fault = err.Error()
-		}
-	}
-
-	w := k.warehouse
-	w.mu.Lock()
-	k.trouble, k.fault, k.unarranged = trouble, fault, unarranged
-	status := k.status()
-	k.setProblem(status.Problem)
-	w.mu.Unlock()
-
-	if k.table != nil && (k.answered < asked || time.Since(k.listedAt) >= listEvery) {
-		if rows := sourceRows(status); k.listed == nil || !slices.EqualFunc(rows, k.listed, slices.Equal) {
-			if k.listedAt = time.Now(); k.table.SetSources(ctx, rows) == nil {
-				k.listed = rows
-			}
-		}
-	}
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	k.answered, k.pending = asked, k.state == nil || k.stale || !k.state.Changes().Empty()
-	w.progress()
-}
-
-// setProblem records why the view cannot go on, or that it can. The caller holds mu.
-func (k *keeper) setProblem(problem string) {
-	if problem == k.Problem {
-		return
-	}
-	k.Problem, k.inherited = problem, false
-	k.save()
-	k.guard()
-	if problem != "" {
-		k.host.Log().Warn("a view cannot go on", "view", k.Name, "problem", problem)
-	}
-}
-
-// guard makes the queries that read a broken view fail.
-func (k *keeper) guard() {
-	if !k.served() {
-		return
-	}
-	var err error
-	if k.Problem != "" {
-		err = fmt.Errorf("view %s cannot go on: %s", k.Name, k.Problem)
-	}
-	k.host.Site().SetFault(k.Name, err)
-}
-
-// served reports whether the view is one of this site's tables, which the fleet can read.
-func (k *keeper) served() bool { return k.Into == "" || k.Into == k.host.Site().Config().Source }

@@ -110,30 +110,3 @@ func sourceStatus(p ticket.Progress) SourceStatus {
 	}
 	return s
 }
-
-// sourceRows are a view's rows in the table of sources. They hold a time rather than a lag, so that
-// the table is not rewritten every second that a shop is offline.
-func sourceRows(s Status) [][]sitedb.Value {
-	orNull := func(text string) (v sitedb.Value) {
-		if text != "" {
-			v = sitedb.Text(text)
-		}
-		return v
-	}
-	rows := make([][]sitedb.Value, len(s.Sources))
-	for i, source := range s.Sources {
-		var since string
-		if !source.since.IsZero() {
-			since = source.since.UTC().Format(time.DateTime)
-		}
-		state := source.State
-		if s.State == Broken {
-			state = Broken
-		}
-		rows[i] = []sitedb.Value{
-			sitedb.Text(source.Host), sitedb.Text(state), sitedb.Int(int64(source.Behind)),
-			orNull(since), orNull(cmp.Or(s.Problem, source.Problem)),
-		}
-	}
-	return rows
-}

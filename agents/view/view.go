@@ -249,6 +249,7 @@ func (v *Views) Drop(ctx context.Context, name string) (left Leftovers, err erro
 	finishing, cancel := context.WithTimeout(w.life, dropPatience)
 	defer cancel()
 	left.Table = k.dropTable(finishing)
+	unremoved := lite.Remove(k.path()) // First, or a crash would leave a file that no view names.
 
 	var sync *ticket.Sync
 	w.mu.Lock()
@@ -266,7 +267,7 @@ func (v *Views) Drop(ctx context.Context, name string) (left Leftovers, err erro
 	k.guard()
 	w.progress()
 	w.mu.Unlock()
-	if err := errors.Join(w.shelf.Sync(w.life), lite.Remove(k.path())); err != nil || sync == nil {
+	if err := errors.Join(w.shelf.Sync(w.life), unremoved); err != nil || sync == nil {
 		return left, err
 	}
 

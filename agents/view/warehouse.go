@@ -23,9 +23,6 @@ const (
 
 var errStopping = errors.New("hostd is stopping")
 
-// deltas is the result of a ticket: a parcel for each term.
-type deltas = []parcel.Parcel
-
 // warehouse is a host's part in the views that it holds.
 type warehouse struct {
 	host  *runtime.Host
@@ -40,7 +37,7 @@ type warehouse struct {
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
-	protocol *ticket.Warehouse[deltas]
+	protocol *ticket.Warehouse
 	keepers  map[string]*keeper // by folded name
 	links    map[string]signal
 	moved    chan struct{} // closed, if someone waits for it, at the next progress of any view
@@ -51,14 +48,14 @@ func newWarehouse(h *runtime.Host, dir string, spool *parcel.Spool) *warehouse {
 		host: h, spool: spool, shelf: h.Shelf("view.warehouse/1"), dir: dir, readiness: make(readiness),
 		keepers: map[string]*keeper{}, links: map[string]signal{},
 	}
-	w.protocol = ticket.NewWarehouse(time.Now, random, ticket.Hooks[deltas]{
+	w.protocol = ticket.NewWarehouse(time.Now, random, ticket.Hooks{
 		Source: func(name string) { w.links[name].send() },
 		View: func(name string) {
 			if k := w.keepers[sitedb.FoldName(name)]; k != nil {
 				k.wake.send()
 			}
 		},
-		Discard: func(d deltas) { spool.Release(d...) },
+		Discard: func(d ticket.Result) { spool.Release(d...) },
 	})
 	h.Node().Handle(remindService, func(ctx context.Context, stream transport.Stream) {
 		if w.await(ctx) == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/sojourn-agents/sojourn/agents/internal/batch"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
+	"github.com/sojourn-agents/sojourn/agents/view/internal/parcel"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/ticket"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 	"github.com/sojourn-agents/sojourn/transport/wire"
@@ -24,11 +25,8 @@ const (
 	rowOrderBytes = 16
 )
 
-// Deltas calls fn on each of a step's deltas.
-type Deltas[D any] func(result D, fn func(batch.Source) error) error
-
 // Apply adds the steps' deltas to their shares and records their versions, in one transaction.
-func Apply[D any](ctx context.Context, s *State, steps []ticket.Step[D], read Deltas[D]) error {
+func (s *State) Apply(ctx context.Context, steps []ticket.Step, spool *parcel.Spool) error {
 	return s.transact(ctx, func() error {
 		var replaced []ticket.Branch
 		for _, step := range steps {
@@ -40,7 +38,13 @@ func Apply[D any](ctx context.Context, s *State, steps []ticket.Step[D], read De
 			return err
 		}
 		for _, step := range steps {
-			if err := read(step.Delta, func(delta batch.Source) error { return s.addDelta(step.Branch, delta) }); err != nil {
+			err := spool.Read(step.Delta, func(deltas []batch.Source) (err error) {
+				for i := 0; i < len(deltas) && err == nil; i++ {
+					err = s.addDelta(step.Branch, deltas[i])
+				}
+				return err
+			})
+			if err != nil {
 				return err
 			}
 			if err := s.conn.Run("UPDATE branches SET data = ? WHERE id = ?", sitedb.Blob(wire.Marshal(step.Branch)), sitedb.Int(step.ID)); err != nil {

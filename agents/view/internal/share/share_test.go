@@ -15,6 +15,7 @@ import (
 	"github.com/sojourn-agents/sojourn/agents/internal/batch"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
+	"github.com/sojourn-agents/sojourn/agents/view/internal/parcel"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/ticket"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 )
@@ -90,8 +91,8 @@ func TestSumsAreExact(t *testing.T) {
 }
 
 func applyRows(t *testing.T, s *State, branch int64, replace bool, rows [][]sitedb.Value) error {
-	step := ticket.Step[[]byte]{Branch: ticket.Branch{ID: branch}, Replace: replace, Delta: batch.Encode(deltaColumns, rows)}
-	return Apply(t.Context(), s, []ticket.Step[[]byte]{step}, func(d []byte, add func(batch.Source) error) error { return add(bytes.NewReader(d)) })
+	step := ticket.Step{Branch: ticket.Branch{ID: branch}, Replace: replace, Delta: ticket.Result{{Inline: batch.Encode(deltaColumns, rows)}}}
+	return s.Apply(t.Context(), []ticket.Step{step}, &parcel.Spool{})
 }
 
 // The simulation checks states that settle each transaction at once. This one settles in pieces, in which

@@ -16,6 +16,7 @@ import (
 	"github.com/sojourn-agents/sojourn/agents/view/internal/compile"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/join"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
+	"github.com/sojourn-agents/sojourn/agents/view/internal/parcel"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/shadow"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/share"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/ticket"
@@ -119,7 +120,7 @@ type agent struct {
 	terms     []shadow.Term
 	arms      [][]byte // the rows that the current term's arms have brought so far
 	leg       int
-	deltas    [][]byte
+	deltas    ticket.Result
 }
 
 // step moves a on if the host that it needs is online, and reports whether it has ended.
@@ -163,7 +164,7 @@ func (a *agent) step() (ended bool, err error) {
 		return true, err
 	}
 	if leg.Final {
-		a.deltas, a.terms, a.arms, a.leg = append(a.deltas, out.Bytes()), a.terms[1:], nil, 0
+		a.deltas, a.terms, a.arms, a.leg = append(a.deltas, parcel.Parcel{Inline: out.Bytes()}), a.terms[1:], nil, 0
 	} else {
 		a.arms[arm], a.leg = out.Bytes(), (a.leg+1)%len(route.Arms[arm])
 	}
@@ -173,7 +174,7 @@ func (a *agent) step() (ended bool, err error) {
 type warehouse struct {
 	*world
 	name, dir string
-	protocol  *ticket.Warehouse[[][]byte]
+	protocol  *ticket.Warehouse
 	views     []*view
 	links     map[string]*link // the open sessions
 	backup    map[string][]byte
@@ -192,8 +193,8 @@ type view struct {
 }
 
 func (w *warehouse) start() {
-	w.protocol = ticket.NewWarehouse(func() time.Time { return time.Unix(1, 0) }, w.rand.Uint64, ticket.Hooks[[][]byte]{
-		Source: func(string) {}, View: func(string) {}, Discard: func([][]byte) {},
+	w.protocol = ticket.NewWarehouse(func() time.Time { return time.Unix(1, 0) }, w.rand.Uint64, ticket.Hooks{
+		Source: func(string) {}, View: func(string) {}, Discard: func(ticket.Result) {},
 	})
 	for _, v := range w.views {
 		w.open(v)
@@ -234,12 +235,7 @@ func (w *warehouse) arrange(v *view) {
 
 func (w *warehouse) apply(v *view) {
 	for _, step := range w.protocol.Take(v.name) {
-		check(share.Apply(w.t.Context(), v.state, []ticket.Step[[][]byte]{step}, func(deltas [][]byte, add func(batch.Source) error) (err error) {
-			for _, delta := range deltas {
-				err = cmp.Or(err, add(bytes.NewReader(delta)))
-			}
-			return err
-		}))
+		check(v.state.Apply(w.t.Context(), []ticket.Step{step}, &parcel.Spool{}))
 		v.branches[slices.IndexFunc(v.branches, func(b ticket.Branch) bool { return b.ID == step.ID })] = step.Branch
 		w.publish(v, "after a ticket")
 		if w.tickets++; step.Replace {

@@ -19,10 +19,8 @@ import (
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
-// seeds is raised by the wide tests. Run one with -run 'TestSimulation/seed_7$'.
-var seeds = 6
-
-const steps = 2500
+// The wide tests raise these. Run one seed with -run 'TestSimulation/seed_7$'.
+var seeds, steps = 6, 1500
 
 type world struct {
 	t          *testing.T

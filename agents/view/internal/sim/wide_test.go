@@ -2,4 +2,4 @@
 
 package sim
 
-func init() { seeds = 48 }
+func init() { seeds, steps = 48, 2500 }

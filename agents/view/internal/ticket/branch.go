@@ -24,11 +24,11 @@ type Branch struct {
 	At    []Version // per alias: the versions that its stored share reflects; nil before it is filled
 }
 
-type branch[D any] struct {
+type branch struct {
 	Branch
-	view    *view[D]
-	members []member[D]
-	open    []*open[D] // in the order in which they are applied
+	view    *view
+	members []member
+	open    []*open // in the order in which they are applied
 
 	hasShare bool   // the view has its rows, if only old ones
 	failures int    // in a row
@@ -38,8 +38,8 @@ type branch[D any] struct {
 }
 
 // A member is one site of a branch. Its versions run stored ≤ taken ≤ issued.
-type member[D any] struct {
-	source *source[D]
+type member struct {
+	source *source
 	stored Version // what the share on disk reflects
 	taken  Version // what it will reflect after the transaction in progress
 	issued Version // V: what it will reflect after all open tickets
@@ -48,16 +48,16 @@ type member[D any] struct {
 	since  time.Time // when it fell behind
 }
 
-type open[D any] struct {
+type open struct {
 	Ticket
-	branch    *branch[D]
-	member    *member[D]
+	branch    *branch
+	member    *member
 	issuedAt  time.Time
 	delivered bool
-	delta     D
+	delta     Result
 }
 
-func (b *branch[D]) member(site string) *member[D] {
+func (b *branch) member(site string) *member {
 	for i := range b.members {
 		if b.members[i].source.name == site {
 			return &b.members[i]
@@ -67,7 +67,7 @@ func (b *branch[D]) member(site string) *member[D] {
 }
 
 // issue hands out every ticket that b has room for.
-func (w *Warehouse[D]) issue(b *branch[D]) {
+func (w *Warehouse) issue(b *branch) {
 	if b.pause > 0 {
 		return
 	}
@@ -94,8 +94,8 @@ func (w *Warehouse[D]) issue(b *branch[D]) {
 
 // fill issues a branch's first ticket. A join with an empty table is empty, so every site but one
 // moves from the empty version for free. The smallest goes last, as its rows are the ones to travel.
-func (w *Warehouse[D]) fill(b *branch[D]) {
-	var last *member[D]
+func (w *Warehouse) fill(b *branch) {
+	var last *member
 	for i := range b.members {
 		m := &b.members[i]
 		status, ok := m.source.current(b.Join)
@@ -114,8 +114,8 @@ func (w *Warehouse[D]) fill(b *branch[D]) {
 	w.openTicket(b, last)
 }
 
-func (w *Warehouse[D]) openTicket(b *branch[D], m *member[D]) {
-	t := &open[D]{branch: b, member: m, issuedAt: w.now()}
+func (w *Warehouse) openTicket(b *branch, m *member) {
+	t := &open{branch: b, member: m, issuedAt: w.now()}
 	t.Ticket = Ticket{ID: ID(w.random()), Join: b.Join, Sites: b.Sites, To: m.source.latest}
 	for _, site := range b.Sites {
 		t.At = append(t.At, b.member(site).issued)
@@ -133,7 +133,7 @@ func (w *Warehouse[D]) openTicket(b *branch[D], m *member[D]) {
 	w.wakeSource(m.source)
 }
 
-func (w *Warehouse[D]) markReady(b *branch[D]) {
+func (w *Warehouse) markReady(b *branch) {
 	if !slices.Contains(b.view.ready, b) {
 		b.view.ready = append(b.view.ready, b)
 	}
@@ -141,7 +141,7 @@ func (w *Warehouse[D]) markReady(b *branch[D]) {
 }
 
 // rewind voids b's open tickets. The next ones go straight to the newest versions.
-func (w *Warehouse[D]) rewind(b *branch[D]) {
+func (w *Warehouse) rewind(b *branch) {
 	for _, t := range b.open {
 		t.member.open--
 		if t.delivered {
@@ -160,7 +160,7 @@ func (w *Warehouse[D]) rewind(b *branch[D]) {
 
 // reload starts b again from the empty version. Its old share stays in the view until the ticket
 // that fills it replaces it.
-func (w *Warehouse[D]) reload(b *branch[D]) {
+func (w *Warehouse) reload(b *branch) {
 	for i := range b.members {
 		m := &b.members[i]
 		m.stored, m.taken, m.since = Version{}, Version{}, w.now()
@@ -169,7 +169,7 @@ func (w *Warehouse[D]) reload(b *branch[D]) {
 	w.hooks.View(b.view.name)
 }
 
-func (w *Warehouse[D]) fail(b *branch[D], f Failure) {
+func (w *Warehouse) fail(b *branch, f Failure) {
 	b.failures++
 	w.rewind(b)
 	// The first failure is retried at once and quietly: the row at fault may be gone already.
@@ -189,7 +189,7 @@ func (w *Warehouse[D]) fail(b *branch[D], f Failure) {
 }
 
 // holds appends the versions of a member that b may yet ask for.
-func (b *branch[D]) holds(m *member[D], versions []Version) []Version {
+func (b *branch) holds(m *member, versions []Version) []Version {
 	add := func(v Version) {
 		if !v.Empty() && !slices.Contains(versions, v) {
 			versions = append(versions, v)
@@ -206,6 +206,6 @@ func (b *branch[D]) holds(m *member[D], versions []Version) []Version {
 }
 
 // behind is the number of versions by which the stored share trails what m has announced.
-func (b *branch[D]) behind(m *member[D]) uint64 {
+func (b *branch) behind(m *member) uint64 {
 	return max(m.source.joins[b.Join].Changed, m.stored.N) - m.stored.N
 }

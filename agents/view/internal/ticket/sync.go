@@ -19,7 +19,7 @@ type target struct {
 	join   JoinID
 }
 
-func (w *Warehouse[D]) probe(v *view[D]) *Sync {
+func (w *Warehouse) probe(v *view) *Sync {
 	sync := &Sync{view: v.name, probes: map[string]uint64{}, targets: map[target]uint64{}}
 	for name := range v.specs {
 		s := w.source(name)
@@ -31,7 +31,7 @@ func (w *Warehouse[D]) probe(v *view[D]) *Sync {
 }
 
 // BeginSync asks each source of a view to capture. Call EndSync when you stop waiting.
-func (w *Warehouse[D]) BeginSync(name string) *Sync {
+func (w *Warehouse) BeginSync(name string) *Sync {
 	v := w.views[name]
 	v.syncs++
 	for _, b := range v.branches {
@@ -41,14 +41,14 @@ func (w *Warehouse[D]) BeginSync(name string) *Sync {
 }
 
 // EndSync lets a periodic view rest again.
-func (w *Warehouse[D]) EndSync(sync *Sync) {
+func (w *Warehouse) EndSync(sync *Sync) {
 	if v := w.views[sync.view]; v != nil && v.syncs > 0 {
 		v.syncs--
 	}
 }
 
 // Silent lists the sources that have not yet echoed the sync's probe.
-func (w *Warehouse[D]) Silent(sync *Sync) []string {
+func (w *Warehouse) Silent(sync *Sync) []string {
 	var names []string
 	for name, probe := range sync.probes {
 		if w.source(name).probed < probe {
@@ -60,10 +60,10 @@ func (w *Warehouse[D]) Silent(sync *Sync) []string {
 }
 
 // Connected reports whether there is a session with the source.
-func (w *Warehouse[D]) Connected(name string) bool { return w.source(name).connected }
+func (w *Warehouse) Connected(name string) bool { return w.source(name).connected }
 
 // Pending lists the sources that a sync still waits for, or says why it cannot succeed.
-func (w *Warehouse[D]) Pending(sync *Sync) (sources []string, problem string) {
+func (w *Warehouse) Pending(sync *Sync) (sources []string, problem string) {
 	silent, behind := map[string]bool{}, map[string]bool{}
 	for _, b := range w.views[sync.view].branches {
 		heard := true
@@ -110,11 +110,11 @@ type Progress struct {
 }
 
 // Progress describes each source of a view, and says why the view cannot go on, if it cannot.
-func (w *Warehouse[D]) Progress(name string) (sources []Progress, problem string) {
+func (w *Warehouse) Progress(name string) (sources []Progress, problem string) {
 	all := map[string]*Progress{}
 	branches := w.views[name].branches
 	// A new holder that is not ready, like one that is offline, holds back only its own branches.
-	working := slices.ContainsFunc(branches, func(b *branch[D]) bool { return b.hasShare })
+	working := slices.ContainsFunc(branches, func(b *branch) bool { return b.hasShare })
 	for _, b := range branches {
 		problem = cmp.Or(problem, b.problem)
 		for i := range b.members {
@@ -156,7 +156,7 @@ func (w *Warehouse[D]) Progress(name string) (sources []Progress, problem string
 }
 
 // Changed lists the last change that each source has announced for each join of a view.
-func (w *Warehouse[D]) Changed(name string) []uint64 {
+func (w *Warehouse) Changed(name string) []uint64 {
 	var versions []uint64
 	if w.views[name] == nil {
 		return nil

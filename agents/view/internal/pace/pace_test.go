@@ -1,4 +1,4 @@
-package view
+package pace
 
 import (
 	"strconv"
@@ -11,7 +11,7 @@ import (
 // waited for one.
 func play(rows int64, gap time.Duration, patient bool) (captures int, longest time.Duration) {
 	const ticket, tick = 5 * time.Millisecond, 100 * time.Microsecond
-	var p pacer
+	var p Pacer
 	var commits, seen int64
 	var oldest, shown time.Time
 	version := func() string { return strconv.FormatInt(commits, 10) }
@@ -23,8 +23,8 @@ func play(rows int64, gap time.Duration, patient bool) (captures int, longest ti
 			}
 			due = now.Add(gap)
 		}
-		if p.glance(now, version); commits > seen && !now.Before(p.restUntil) {
-			p.record(outcome{start: now, end: now, changes: (commits - seen) * rows, outrun: now.Before(shown) || p.noted != "" && p.noted != version()})
+		if p.Glance(now, version); commits > seen && !now.Before(p.RestUntil) {
+			p.Record(Outcome{Start: now, End: now, Changes: (commits - seen) * rows, Outrun: now.Before(shown) || p.Noted != "" && p.Noted != version()})
 			captures, seen, shown, longest = captures+1, commits, now.Add(ticket), max(longest, now.Sub(oldest))
 			if patient {
 				due = shown.Add(gap)
