@@ -1,6 +1,7 @@
-package broadcast
+package broadcast_test
 
 import (
+	_ "embed"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -10,6 +11,9 @@ import (
 
 	"github.com/sojourn-agents/sojourn/vm"
 )
+
+//go:embed schedule.lua
+var scheduleSource string
 
 type scheduled struct {
 	Frequency float64 `json:"frequency"`

@@ -74,7 +74,7 @@ func (r Request) Question() cache.Question {
 
 // Query answers a SELECT as one database holding all the rows would. When it
 // returns, for whatever reason, its agents are ended and its batches removed.
-func (s *Service) Query(ctx context.Context, r Request, sink Sink) (Outcome, error) {
+func (s *Service) Query(ctx context.Context, r Request, sink Sink) (outcome Outcome, err error) {
 	switch {
 	case r.Timeout < 0:
 		return Outcome{}, errors.New("the timeout cannot be negative")
@@ -85,7 +85,8 @@ func (s *Service) Query(ctx context.Context, r Request, sink Sink) (Outcome, err
 	}
 	r.NoCache = r.NoCache || s.cache.Off() || r.Each || r.On != ""
 	if r.NoCache {
-		return s.gate.pass(ctx, func() (Outcome, error) { return s.execute(ctx, r, sink) })
+		err = s.gate.Pass(ctx, func() error { outcome, err = s.execute(ctx, r, sink); return err })
+		return outcome, err
 	}
 
 	q, asked := r.Question(), time.Now()
@@ -100,7 +101,7 @@ func (s *Service) Query(ctx context.Context, r Request, sink Sink) (Outcome, err
 			}
 		}
 	}
-	outcome, err := s.gate.pass(ctx, func() (Outcome, error) { return s.currentAnswer(ctx, r, q, asked, sink) })
+	err = s.gate.Pass(ctx, func() error { outcome, err = s.currentAnswer(ctx, r, q, asked, sink); return err })
 	if err == nil {
 		s.cache.Asked(q)
 	}
@@ -200,7 +201,7 @@ func (s *Service) Refresh(ctx context.Context, q cache.Question) error {
 	if err != nil {
 		return err
 	}
-	r := Request{SQL: w.SQL, Params: w.Params, AcrossHosts: w.AcrossHosts, Plain: w.Plain, Timeout: DefaultPartialTimeout, background: true}
+	r := Request{SQL: w.SQL, Params: w.Params, AcrossHosts: w.AcrossHosts, Plain: w.Plain, Timeout: defaultPartialTimeout, background: true}
 	_, err = s.record(ctx, r, q, discard{}, nil)
 	return err
 }

@@ -51,7 +51,7 @@ func (s *Service) Exec(ctx context.Context, c Command) (runtime.ID, error) {
 		return s.launchWithin(ctx, runtime.Launch{
 			Script: execScript, Label: "exec", Detach: c.Detach,
 			Args: []vm.Value{luaList(sites), vm.String(c.SQL), key, luaList(earlier)},
-		}, DefaultTimeout)
+		}, defaultTimeout)
 	})
 }
 

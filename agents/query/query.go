@@ -20,8 +20,8 @@ import (
 // How long a query goes without progress before it gives up on a site. Work at
 // a site that answers is progress, however long it takes.
 const (
-	DefaultTimeout        = 30 * time.Second
-	DefaultPartialTimeout = 3 * time.Second
+	defaultTimeout        = 30 * time.Second
+	defaultPartialTimeout = 3 * time.Second
 	detachedTimeout       = 30 * 24 * time.Hour
 )
 
@@ -112,9 +112,9 @@ func unfixed(t catalog.Table) bool { return !t.Fixed() }
 
 func (r Request) timeout() time.Duration {
 	if r.Partial {
-		return cmp.Or(r.Timeout, DefaultPartialTimeout)
+		return cmp.Or(r.Timeout, defaultPartialTimeout)
 	}
-	return cmp.Or(r.Timeout, DefaultTimeout)
+	return cmp.Or(r.Timeout, defaultTimeout)
 }
 
 // run has a manager answer a prepared query. If its tables are doubted, nothing
@@ -219,7 +219,7 @@ func (s *Service) launch(ctx context.Context, r Request, order string, how runti
 	options.SetField("partial", vm.Bool(r.Partial))
 	options.SetField("each", vm.Bool(r.Each))
 	how.Script, how.Label, how.Args = managerScript, "query", []vm.Value{vm.String(order), options.Value()}
-	return s.launchWithin(ctx, how, min(timeout, DefaultTimeout))
+	return s.launchWithin(ctx, how, min(timeout, defaultTimeout))
 }
 
 func (s *Service) launchWithin(ctx context.Context, how runtime.Launch, limit time.Duration) (runtime.ID, error) {

@@ -1,3 +1,5 @@
+//go:build wide
+
 package query_test
 
 import (

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sojourn-agents/sojourn/agents/internal/cache"
 	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
+	"github.com/sojourn-agents/sojourn/agents/query/internal/gate"
 	"github.com/sojourn-agents/sojourn/runtime"
 )
 
@@ -33,7 +34,7 @@ type Service struct {
 	cache   *cache.Cache
 	spool   *spool
 	orders  sync.Map // encoded order -> *prepared, while its asker waits here
-	gate    gate
+	gate    gate.Gate
 	recent  recent
 	execs   execQueue
 }

@@ -48,7 +48,7 @@ func (s *Service) matchTasks(ctx context.Context, step *runtime.Step, p *prepare
 	}
 	m := p.matcher
 	if m == nil {
-		m = s.cache.Matcher(DefaultPartialTimeout / confirmingShare)
+		m = s.cache.Matcher(defaultPartialTimeout / confirmingShare)
 	}
 	var group errgroup.Group
 	for i, task := range tasks {

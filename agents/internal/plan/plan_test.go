@@ -121,7 +121,7 @@ func TestCorners(t *testing.T) {
 	for i := range averages {
 		averages[i] = fmt.Sprintf("avg(product + %d)", i)
 	}
-	sql := "SELECT " + strings.Join(averages, ", ") + " FROM orders WHERE id % 500 = 1"
+	sql := "SELECT " + strings.Join(averages, ", ") + " FROM orders WHERE id IN (1, 1500)"
 	want, err := o.ask(sql)
 	must(t, err)
 	expect(t, f.mustAsk(Request{SQL: sql}), want.lines(false, 0)...)

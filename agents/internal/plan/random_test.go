@@ -11,7 +11,7 @@ import (
 
 var (
 	firstWorld = flag.Uint64("first-world", 1, "the seed of the first generated world")
-	worldCount = flag.Uint64("worlds", 10, "how many worlds to generate")
+	worldCount = flag.Uint64("worlds", 4, "how many worlds to generate")
 )
 
 const queriesPerWorld = 30

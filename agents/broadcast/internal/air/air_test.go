@@ -68,7 +68,7 @@ func flat(t testing.TB, items []Item) *Cycle {
 	var order []uint8
 	for i := range items {
 		if i%8 == 0 {
-			order = append(order, IndexTurn)
+			order = append(order, indexTurn)
 		}
 		order = append(order, uint8(i+1))
 	}
@@ -99,7 +99,7 @@ func listen(tu *Tuner, all [][]byte, now time.Time) (read int) {
 func TestEverythingArrivesThroughLossRepeatsAndReordering(t *testing.T) {
 	for seed := range byte(4) {
 		random := rand.New(rand.NewPCG(uint64(seed), 0))
-		items := randomItems(seed, append([]int{0, 1, PartSize, PartSize + 1, 60_000}, slices.Repeat([]int{300}, 40)...)...)
+		items := randomItems(seed, append([]int{0, 1, partSize, partSize + 1, 60_000}, slices.Repeat([]int{300}, 40)...)...)
 		items[7].Data = items[6].Data // two questions with one answer
 		tx, c, store := transmitter(signer, secret), flat(t, items), shelf{}
 		tu := tuner(store, 0)
@@ -122,7 +122,7 @@ func TestEverythingArrivesThroughLossRepeatsAndReordering(t *testing.T) {
 }
 
 func TestATunerReadsOnlyTheIndexAndWhatChanged(t *testing.T) {
-	items := randomItems(0, slices.Repeat([]int{3 * PartSize}, 40)...)
+	items := randomItems(0, slices.Repeat([]int{3 * partSize}, 40)...)
 	tx, store := transmitter(signer, secret), shelf{}
 	tu := tuner(store, 0)
 	indexLength := Packets(len(flat(t, items).contents[0]))
@@ -136,7 +136,7 @@ func TestATunerReadsOnlyTheIndexAndWhatChanged(t *testing.T) {
 	for i := range items {
 		items[i].Confirmed = noon
 	}
-	items[20].Data = randomItems(1, 2*PartSize)[0].Data
+	items[20].Data = randomItems(1, 2*partSize)[0].Data
 	if read, want := listen(tu, packets(tx, flat(t, items)), noon), indexLength+2; read != want || !store.holds(items) {
 		t.Fatalf("after one change it read %d packets, want %d; up to date: %v", read, want, store.holds(items))
 	}
@@ -156,7 +156,7 @@ func TestForgedPacketsAreDropped(t *testing.T) {
 		forged = append(forged, altered, genuine[0][:i])
 	}
 	for i, packet := range forged {
-		if err := tu.Read(packet, noon); !errors.Is(err, ErrForged) {
+		if err := tu.Read(packet, noon); !errors.Is(err, errForged) {
 			t.Fatalf("forgery %d: %v", i, err)
 		}
 	}
@@ -177,7 +177,7 @@ func TestReplayedPacketsAreDropped(t *testing.T) {
 
 	for name, tu := range map[string]*Tuner{"running": tu, "restarted": tuner(store, tu.Newest())} {
 		for i, packet := range recorded {
-			if err := tu.Read(packet, noon); !errors.Is(err, ErrReplayed) {
+			if err := tu.Read(packet, noon); !errors.Is(err, errReplayed) {
 				t.Errorf("%s, packet %d: %v", name, i, err)
 			}
 		}
@@ -201,13 +201,13 @@ func TestAnAgeIsNeverUnderstated(t *testing.T) {
 		}
 	}
 	packet := packets(transmitter(signer, secret), flat(t, items))[0]
-	if err := tuner(shelf{}, 0).Read(packet, time.Unix(0, 0)); !errors.Is(err, ErrClock) {
+	if err := tuner(shelf{}, 0).Read(packet, time.Unix(0, 0)); !errors.Is(err, errClock) {
 		t.Errorf("a listener in 1970: %v", err)
 	}
 }
 
 func TestBadOrdersAreRefused(t *testing.T) {
-	for _, order := range [][]uint8{nil, {1}, {IndexTurn, 2}} {
+	for _, order := range [][]uint8{nil, {1}, {indexTurn, 2}} {
 		if _, err := NewCycle(randomItems(0, 1), order); err == nil {
 			t.Errorf("order %v was accepted", order)
 		}

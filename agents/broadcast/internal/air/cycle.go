@@ -9,11 +9,11 @@ import (
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
-// MaxItems bounds the items of a cycle, and so what a tuner holds half-heard.
-const MaxItems = 128
+// maxItems bounds the items of a cycle, and so what a tuner holds half-heard.
+const maxItems = 128
 
-// IndexTurn stands for the index in an order, where items count from 1.
-const IndexTurn = 0
+// indexTurn stands for the index in an order, where items count from 1.
+const indexTurn = 0
 
 // An Item is one result.
 type Item struct {
@@ -23,7 +23,7 @@ type Item struct {
 }
 
 // Packets returns how many packets size bytes take.
-func Packets(size int) int { return max(1, (size+PartSize-1)/PartSize) }
+func Packets(size int) int { return max(1, (size+partSize-1)/partSize) }
 
 // An index lists a cycle's items and the order of their turns, from which a
 // tuner works out what each packet of the cycle holds.
@@ -59,16 +59,16 @@ type layout struct {
 }
 
 func newLayout(x index, indexSize int) (layout, error) {
-	if len(x.Entries) > MaxItems {
-		return layout{}, fmt.Errorf("a cycle has %d items; the limit is %d", len(x.Entries), MaxItems)
+	if len(x.Entries) > maxItems {
+		return layout{}, fmt.Errorf("a cycle has %d items; the limit is %d", len(x.Entries), maxItems)
 	}
-	if len(x.Order) == 0 || x.Order[0] != IndexTurn {
+	if len(x.Order) == 0 || x.Order[0] != indexTurn {
 		return layout{}, fmt.Errorf("a cycle must begin with its index")
 	}
 	sizes := []int{indexSize}
 	for _, e := range x.Entries {
-		if e.Size > MaxItemSize {
-			return layout{}, fmt.Errorf("an item has %d bytes; the limit is %d", e.Size, MaxItemSize)
+		if e.Size > maxItemSize {
+			return layout{}, fmt.Errorf("an item has %d bytes; the limit is %d", e.Size, maxItemSize)
 		}
 		sizes = append(sizes, int(e.Size))
 	}
@@ -121,7 +121,7 @@ func NewCycle(items []Item, order []uint8) (*Cycle, error) {
 // One that is not in the cycle has waited all of it.
 func (c *Cycle) Idle(key cache.Key) int {
 	for turn, item := range slices.Backward(c.Order) {
-		if item != IndexTurn && c.Entries[item-1].Key == key {
+		if item != indexTurn && c.Entries[item-1].Key == key {
 			return c.Length() - c.starts[turn]
 		}
 	}
@@ -145,20 +145,20 @@ func (t *Transmitter) Packet(c *Cycle, position int, now time.Time) []byte {
 		Position:  uint32(position),
 		Length:    uint32(c.Length()),
 		NextIndex: uint32(c.nextIndex(position) - position),
-		IsIndex:   item == IndexTurn,
+		IsIndex:   item == indexTurn,
 		Digest:    c.digests[item],
 		Size:      uint32(len(whole)),
 		Part:      uint32(part),
 	}
 	t.Next++
-	return t.Seal.close(t.Next-1, h, whole[part*PartSize:min(len(whole), (part+1)*PartSize)], t.Sign)
+	return t.Seal.close(t.Next-1, h, whole[part*partSize:min(len(whole), (part+1)*partSize)], t.Sign)
 }
 
 // nextIndex returns the first position after this one that holds part of an
 // index. The next cycle begins with one.
 func (c *Cycle) nextIndex(position int) int {
 	turn, _ := c.at(position + 1)
-	if ahead := slices.Index(c.Order[turn:], IndexTurn); ahead >= 0 {
+	if ahead := slices.Index(c.Order[turn:], indexTurn); ahead >= 0 {
 		return max(position+1, c.starts[turn+ahead])
 	}
 	return c.Length()

@@ -5,7 +5,7 @@
 //
 //	clear   format (1) | station (8) | number (8)
 //	sealed  AES-256-GCM, with the clear part as associated data, of
-//	        heading | up to PartSize bytes of an item or the index | signature
+//	        heading | up to partSize bytes of an item or the index | signature
 //
 // The fleet's secret keeps outsiders from reading. The signature, over the
 // clear part, the heading and the data, keeps members from speaking for a station.
@@ -25,10 +25,10 @@ import (
 const (
 	format = 1
 
-	// PartSize leaves a whole packet under 1,200 bytes, which no path fragments.
-	PartSize = 1024
-	// MaxItemSize bounds an item, and the index.
-	MaxItemSize = 4 << 20
+	// partSize leaves a whole packet under 1,200 bytes, which no path fragments.
+	partSize = 1024
+	// maxItemSize bounds an item, and the index.
+	maxItemSize = 4 << 20
 
 	labelSize     = 1 + 8 + 8
 	signatureSize = 64
@@ -36,9 +36,9 @@ const (
 
 // Reasons to drop a packet.
 var (
-	ErrForged   = errors.New("the packet was not sealed and signed by its station")
-	ErrReplayed = errors.New("the packet has been heard before")
-	ErrClock    = errors.New("this host's clock is behind the station's, so the age of a result cannot be known")
+	errForged   = errors.New("the packet was not sealed and signed by its station")
+	errReplayed = errors.New("the packet has been heard before")
+	errClock    = errors.New("this host's clock is behind the station's, so the age of a result cannot be known")
 )
 
 // A StationID is the start of a station's public key.
@@ -99,15 +99,15 @@ func (s Seal) open(packet []byte, verify func(message, signature []byte) bool) (
 	label := packet[:labelSize]
 	message, err := s.cipher.Open(slices.Clone(label), nil, packet[labelSize:], label)
 	if err != nil || len(message) < labelSize+signatureSize {
-		return h, nil, ErrForged
+		return h, nil, errForged
 	}
 	message, signature := message[:len(message)-signatureSize], message[len(message)-signatureSize:]
 	if !verify(message, signature) {
-		return h, nil, ErrForged
+		return h, nil, errForged
 	}
 	n, err := binary.Decode(message[labelSize:], binary.BigEndian, &h)
-	if err != nil || h.Position >= h.Length || h.Size > MaxItemSize {
-		return h, nil, ErrForged
+	if err != nil || h.Position >= h.Length || h.Size > maxItemSize {
+		return h, nil, errForged
 	}
 	return h, message[labelSize+n:], nil
 }

@@ -7,10 +7,10 @@ import (
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
-// MaxSkew is how far a listener's clock may be behind its station's. With no
+// maxSkew is how far a listener's clock may be behind its station's. With no
 // way to ask the station anything, only the clock shows that a packet was
 // recorded and played late.
-const MaxSkew = 5 * time.Second
+const maxSkew = 5 * time.Second
 
 // A Store keeps what a tuner hears. Times are on the listener's clock.
 type Store interface {
@@ -55,7 +55,7 @@ func (t *Tuner) Wants(number uint64) bool {
 	}
 	turn, part := t.layout.at(int(number - t.start))
 	item := t.layout.Order[turn]
-	if item == IndexTurn {
+	if item == indexTurn {
 		return false
 	}
 	a := t.missing[t.layout.Entries[item-1].Digest]
@@ -66,21 +66,21 @@ func (t *Tuner) Wants(number uint64) bool {
 func (t *Tuner) Read(packet []byte, now time.Time) error {
 	label, ok := ReadLabel(packet)
 	if !ok {
-		return ErrForged
+		return errForged
 	}
 	if t.heard.has(label.Number) || label.Number < t.start {
-		return ErrReplayed
+		return errReplayed
 	}
 	h, data, err := t.seal.open(packet, t.verify)
 	if err != nil {
 		return err
 	}
 	if uint64(h.Position) > label.Number {
-		return ErrForged
+		return errForged
 	}
 	ahead := max(0, time.UnixMilli(h.Sent).Sub(now))
-	if ahead > MaxSkew {
-		return ErrClock
+	if ahead > maxSkew {
+		return errClock
 	}
 	t.heard.add(label.Number)
 	t.ahead = ahead
@@ -168,7 +168,7 @@ func (a *assembly) lacks(part int) bool {
 // add returns the whole once every part is there.
 func (a *assembly) add(part int, data []byte) ([]byte, bool) {
 	count := Packets(a.size)
-	if part < count && len(data) <= PartSize {
+	if part < count && len(data) <= partSize {
 		a.parts[part] = data
 	}
 	if len(a.parts) < count {

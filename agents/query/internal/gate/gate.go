@@ -1,4 +1,7 @@
-package query
+// Package gate bounds the queries that a host has in flight, so that under overload
+// some are answered in time, and the others cost nothing. Its sign of overload is
+// an asker who gives up, so patient askers all get their turn, in order.
+package gate
 
 import (
 	"container/list"
@@ -8,17 +11,15 @@ import (
 )
 
 const (
-	widestGate, narrowestGate = 64, 2 // queries at once
+	widest, narrowest = 64, 2 // queries at once
 	// A query that takes longer waits for a site or a reader, or is large: it holds back no other.
-	gateLease = time.Second
+	lease = time.Second
 	// After this long with nobody giving up, an overload is over.
-	gateCalm = 10 * time.Second
+	calm = 10 * time.Second
 )
 
-// A gate bounds the queries that this host has in flight, so that under overload
-// some are answered in time, and the others cost nothing. Its sign of overload is
-// an asker who gives up, so patient askers all get their turn, in order.
-type gate struct {
+// A Gate is ready to use as it is.
+type Gate struct {
 	mu       sync.Mutex
 	width    float64
 	inside   int
@@ -35,8 +36,8 @@ type entrant struct {
 	admitted chan struct{}
 }
 
-// pass runs answer when there is room, unless the asker has gone by then.
-func (g *gate) pass(ctx context.Context, answer func() (Outcome, error)) (Outcome, error) {
+// Pass runs answer when there is room, unless the asker has gone by then.
+func (g *Gate) Pass(ctx context.Context, answer func() error) error {
 	e := &entrant{came: time.Now(), admitted: make(chan struct{})}
 	g.update(func() { e.place = g.waiting.PushBack(e) })
 	select {
@@ -53,31 +54,31 @@ func (g *gate) pass(ctx context.Context, answer func() (Outcome, error)) (Outcom
 		}
 	})
 	if !admitted {
-		return Outcome{}, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	lease := time.AfterFunc(gateLease, func() { g.update(func() { g.inside-- }) })
+	expiry := time.AfterFunc(lease, func() { g.update(func() { g.inside-- }) })
 	defer g.update(func() {
-		if lease.Stop() {
+		if expiry.Stop() {
 			g.inside--
 		}
 		if ctx.Err() == nil {
 			g.answered++
-			g.width = min(g.width+1/g.width, widestGate)
+			g.width = min(g.width+1/g.width, widest)
 			return
 		}
 		// With half as many inside as were answered meanwhile, it would have taken half its asker's patience.
-		g.width = min(g.width, max(float64(g.answered-before)/2, narrowestGate))
+		g.width = min(g.width, max(float64(g.answered-before)/2, narrowest))
 		g.gaveUp, g.patience = time.Now(), time.Since(e.came)
 	})
 	return answer()
 }
 
 // update makes a change, and admits those that there is then room for.
-func (g *gate) update(change func()) {
+func (g *Gate) update(change func()) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if time.Since(g.gaveUp) > gateCalm {
-		g.width, g.patience = widestGate, 0
+	if time.Since(g.gaveUp) > calm {
+		g.width, g.patience = widest, 0
 	}
 	for change(); g.inside < int(g.width) && g.waiting.Len() > 0; g.inside++ {
 		// The newest has the most time left; but one who has outwaited the others must not starve.

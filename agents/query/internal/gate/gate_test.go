@@ -1,4 +1,4 @@
-package query
+package gate
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 
 // A server does one thing at a time, and finishes what it was sent even if its asker has gone.
 type server struct {
-	gate
+	Gate
 	mu   sync.Mutex
 	free time.Time
 }
@@ -21,7 +21,7 @@ const serviceTime = 5 * time.Millisecond
 func (s *server) ask(patience time.Duration) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	_, _ = s.pass(ctx, func() (Outcome, error) {
+	_ = s.Pass(ctx, func() error {
 		s.mu.Lock()
 		s.free = time.Now().Add(max(time.Until(s.free), 0) + serviceTime)
 		done := time.After(time.Until(s.free))
@@ -30,7 +30,7 @@ func (s *server) ask(patience time.Duration) bool {
 		case <-done:
 		case <-ctx.Done():
 		}
-		return Outcome{}, nil
+		return nil
 	})
 	return ctx.Err() == nil
 }
@@ -69,13 +69,13 @@ func TestQueriesThatWaitForASiteHoldBackNoOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var s server
 		var askers sync.WaitGroup
-		for range widestGate {
+		for range widest {
 			askers.Go(func() {
-				_, _ = s.pass(t.Context(), func() (Outcome, error) { time.Sleep(time.Hour); return Outcome{}, nil })
+				_ = s.Pass(t.Context(), func() error { time.Sleep(time.Hour); return nil })
 			})
 		}
 		synctest.Wait()
-		if !s.ask(gateLease + 2*serviceTime) {
+		if !s.ask(lease + 2*serviceTime) {
 			t.Error("a quick query was held back")
 		}
 		askers.Wait()
