@@ -66,3 +66,24 @@ func TestChurnConverges(t *testing.T) {
 		})
 	}
 }
+
+// Only a large fleet puts its announcements off for long, and relies on the ring meanwhile.
+func TestALargeOverlayLosesHalfItsHostsAndRegainsThem(t *testing.T) {
+	f := newFleet(t)
+	f.grow(47)
+	f.agree()
+	var lost []string
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(47)[:24] {
+		lost = append(lost, fmt.Sprint("depot-", i))
+		f.stop(lost[len(lost)-1])
+	}
+	f.agree()
+	f.ok(f.nodes["hq"].Declare("key", []byte("value")))
+	for _, name := range lost {
+		f.start(name)
+	}
+	f.agree()
+	for name, n := range f.nodes {
+		f.eventually(name+" has the change", func() bool { return len(n.Declarations("key")) == 1 })
+	}
+}
