@@ -42,7 +42,7 @@ func OpenBadger(dir string) (*Badger, error) {
 	db, err := badger.OpenManaged(badger.DefaultOptions(dir).
 		WithLogger(nil).WithMetricsEnabled(false).
 		WithSyncWrites(true).WithDetectConflicts(false).
-		WithMemTableSize(8 << 20).WithNumMemtables(2).WithNumCompactors(2).
+		WithMemTableSize(8 << 20).WithNumMemtables(2).WithNumCompactors(2).WithNumLevelZeroTables(2).
 		WithBaseLevelSize(16 << 20).WithBaseTableSize(4 << 20).
 		WithValueThreshold(2 * partSize).WithValueLogFileSize(1 << 20).
 		WithCompression(options.None).WithBlockCacheSize(0).

@@ -29,7 +29,7 @@ func (p *process) Member(name string) (bool, error) {
 }
 
 func (w *world) reachable(from *process, name string) *process {
-	if from.dead || w.cut[[2]string{from.name, name}] {
+	if from.dead || w.cut[[2]string{from.name, name}] || w.host(name) == nil {
 		return nil
 	}
 	return w.host(name).process
