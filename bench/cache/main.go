@@ -17,7 +17,7 @@ import (
 
 var (
 	rows    = flag.Int("rows", 1_000_000, "of the repeated aggregate")
-	queries = flag.Int("queries", 1000, "of each shape without repeats")
+	queries = flag.Int("queries", 750, "of each shape without repeats")
 	only    = flag.String("only", "", "run just the parts that match: repeat, unique, wait, listener")
 )
 

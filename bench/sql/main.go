@@ -176,7 +176,7 @@ func onSlowLinks(t hostdtest.TB, queries []query, l *links, ours engine, peer *p
 	// The races only choose the peer's settings, and mostly wait for the links, so several run at once.
 	winners := make([]coordinator, len(queries))
 	var races errgroup.Group
-	races.SetLimit(3)
+	races.SetLimit(5)
 	for i, q := range queries {
 		races.Go(func() error { winners[i] = peer.race(q.sql, peers); return nil })
 	}
