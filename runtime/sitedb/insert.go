@@ -10,42 +10,21 @@ import (
 	"github.com/ncruces/go-sqlite3"
 )
 
-// insertBatch is the number of rows per INSERT in bulk loads.
+// insertBatch is the number of rows per INSERT in bulk loads, which halves the cost of each.
 const insertBatch = 64
 
-// insert adds rows many to a statement, which halves the cost of each.
 func (c *conn) insert(table string, columns []string, rows iter.Seq[[]Value], p *policy) error {
 	width := len(columns)
 	batch := make([]Value, 0, width*min(insertBatch, MaxParams/width))
 	tuple := "(" + strings.Repeat("?,", width-1) + "?)"
-	head := fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", table, quoteNames(columns), tuple)
-	full := head + strings.Repeat(","+tuple, cap(batch)/width-1)
-	// Held for the whole load, since the cache would clear every parameter after each use.
-	held := map[string]*statement{}
-	defer func() {
-		for _, s := range held {
-			c.release(s)
-		}
-	}()
-	run := func(sql string, args []Value) (err error) {
-		s := held[sql]
-		if s == nil {
-			if s, err = c.prepare(sql, p); err != nil {
-				return err
-			}
-			held[sql] = s
-		}
-		if err := BindAll(s.Stmt, args); err != nil {
-			return Explain(err)
-		}
-		_, err = (&sqliteCursor{conn: c, statement: s, policy: p}).next()
-		_ = s.Reset() // it only repeats err
-		return err
-	}
+	one := &inserter{conn: c, policy: p, sql: fmt.Sprintf("INSERT INTO %s (%s) VALUES %s", table, quoteNames(columns), tuple)}
+	many := &inserter{conn: c, policy: p, sql: one.sql + strings.Repeat(","+tuple, cap(batch)/width-1)}
+	defer one.close()
+	defer many.close()
 	var done int64
 	flush := func() error {
 		if len(batch) == cap(batch) {
-			err := run(full, batch)
+			err := many.run(batch)
 			if err == nil {
 				done += int64(len(batch) / width)
 				return nil
@@ -56,7 +35,7 @@ func (c *conn) insert(table string, columns []string, rows iter.Seq[[]Value], p 
 			// One by one, to find the row at fault.
 		}
 		for row := range slices.Chunk(batch, width) {
-			if err := run(head, row); err != nil {
+			if err := one.run(row); err != nil {
 				return &rowError{index: done, error: err}
 			}
 			done++
@@ -75,6 +54,43 @@ func (c *conn) insert(table string, columns []string, rows iter.Seq[[]Value], p 
 		}
 	}
 	return flush()
+}
+
+// An inserter holds its statement for a whole load. Parameters keep their values
+// between runs, and columns repeat themselves, so it binds only those that differ.
+type inserter struct {
+	conn   *conn
+	policy *policy
+	sql    string
+
+	statement *statement
+	bound     []Value
+}
+
+func (in *inserter) run(args []Value) (err error) {
+	if in.statement == nil {
+		if in.statement, err = in.conn.prepare(in.sql, in.policy); err != nil {
+			return err
+		}
+		in.bound = make([]Value, len(args))
+	}
+	for i, v := range args {
+		if v != in.bound[i] {
+			if err := v.Bind(in.statement.Stmt, i+1); err != nil {
+				return Explain(err)
+			}
+			in.bound[i] = v
+		}
+	}
+	_, err = (&sqliteCursor{conn: in.conn, statement: in.statement, policy: in.policy}).next()
+	_ = in.statement.Reset() // it only repeats err
+	return err
+}
+
+func (in *inserter) close() {
+	if in.statement != nil {
+		in.conn.release(in.statement)
+	}
 }
 
 // rowError blames one row of a bulk insert, counted from 0.
