@@ -162,14 +162,6 @@ func (l *Library) function(name string) *proto {
 
 func (c *Call) builtin(name string) Value { return c.m.library.function(name).builtin.value() }
 
-// RegisterLua gives programs a function whose body is code, with its arguments in "...".
-func (l *Library) RegisterLua(name string, code *Code) {
-	l.Register(name, func(c *Call) error {
-		c.m.thread.stack[c.slot] = c.m.load(code, c.m.globals())
-		return delegated{}
-	})
-}
-
 // Provide makes code what require(name) runs.
 func (l *Library) Provide(name string, code *Code) { l.modules[name] = module{code: code} }
 
