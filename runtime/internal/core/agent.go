@@ -23,14 +23,15 @@ type agent struct {
 	trip     *trip // how far it has got with leaving
 	sighted  status
 
-	dirty    dirty
-	restless bool // its status has changed since its home was told
-	onDisk   bool
-	gone     bool
-	blocked  bool  // it waits for a sync or a write, which advances it
-	inLine   bool  // it waits for memory
-	struck   bool  // the journal has strikes against it
-	losses   uint8 // conflicts on the store in a row
+	dirty     dirty
+	restless  bool // its status has changed since its home was told
+	onDisk    bool
+	gone      bool
+	blocked   bool  // it waits for a sync or a write, which advances it
+	inLine    bool  // it waits for memory
+	struck    bool  // the journal has strikes against it
+	overstays uint8 // turns at memory that were too short for its step
+	losses    uint8 // conflicts on the store in a row
 }
 
 // scheduler decides when agents run.

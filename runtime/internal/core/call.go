@@ -37,6 +37,9 @@ func (s *Step) Native() bool { return s.record.Rights.Site == s.host.Name }
 // Now implements vm.Host.
 func (s *Step) Now() time.Time { return s.host.Machinery.Now() }
 
+// maxStepOutput keeps a report within what a link carries, whatever limits.output is.
+const maxStepOutput = 64 << 20
+
 // Print implements vm.Host.
 func (s *Step) Print(line string) error {
 	limits := s.host.Limits
@@ -45,6 +48,9 @@ func (s *Step) Print(line string) error {
 	}
 	if total := s.record.Printed + int64(len(line)) + 1; total > int64(limits.Output) {
 		return fmt.Errorf("agent %s has printed all it may; limits.output is %s", s.record.ID, bytesText(limits.Output))
+	}
+	if s.printed += len(line) + 1; s.printed > maxStepOutput {
+		return fmt.Errorf("one step may print %s; call agent.checkpoint() between parts", bytesText(maxStepOutput))
 	}
 	s.record.Printed += int64(len(line)) + 1
 	s.size += len(line) + 1

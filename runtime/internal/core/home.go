@@ -115,6 +115,9 @@ func endedText(id ID) string { return "agent " + string(id) + " has ended" }
 func (h *Host) forward(mail *letter) {
 	l := h.ledgerOf(mail.To)
 	if l == nil {
+		if mail.Kind == post && mail.From.Check() == nil && h.hasEnded(mail.To) {
+			h.route(&letter{From: mail.To, To: mail.From, Kind: bounce})
+		}
 		return
 	}
 	if seen := l.Seen; seen.At.Host != "" && seen.At.Host != h.Name && seen.Hop >= mail.Tried && !h.isGone(seen.At) {

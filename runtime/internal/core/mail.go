@@ -26,6 +26,7 @@ const (
 	post     letterKind = iota // Body is items, each a packed value with a number of its own
 	farewell                   // a child has ended, and Body is what agent.join returns
 	parting                    // the sender has ended, and the numbers kept for it can go
+	bounce                     // from the sender's home, and without a number: mail came for it after its end
 )
 
 type letter struct {
@@ -84,7 +85,13 @@ func (h *Host) route(l *letter) {
 }
 
 func (h *Host) deposit(a *agent, l *letter) {
+	if l.Kind == bounce {
+		delete(a.Sent, l.From)
+		h.changed(a)
+		return
+	}
 	if l.Revived && a.mayHaveForgotten(l.From) {
+		h.Log.Warn("dropped mail from a recovered host, since it may have been read before", "from", l.From, "to", l.To)
 		return
 	}
 	l.Revived = false
@@ -100,7 +107,7 @@ func (a *agent) mayHaveForgotten(sender ID) bool {
 		return a.Joined.has(sender.ordinal())
 	}
 	_, known := a.Got[sender]
-	return a.Parted && !known
+	return a.Parted && !known && sender.Check() == nil && !a.ID.Within(sender)
 }
 
 // reviveLetters marks the letters that a recovered host is about to pass on again.

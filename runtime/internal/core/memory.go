@@ -10,8 +10,9 @@ import (
 // stays within the limit and one more agent, and light agents do not notice.
 const (
 	heavyWeight = 1 << 20
-	// longestFavour keeps a step that never ends from holding up the line.
-	longestFavour = 10 * time.Second
+	// firstTurn keeps a step that never ends from holding up the line. An agent that overstays gets twice as long next time.
+	firstTurn       = 10 * time.Second
+	maxTurnDoubling = 8
 
 	// An agent keeps its Lua state in memory for this long after a step, while there are few that do.
 	warmFor = 2 * time.Second
@@ -23,7 +24,7 @@ type memory struct {
 	warm     map[*agent]int // with their weights
 	cooling  bool
 	line     []*agent // heavy agents that wait for their turn
-	favoured *Step
+	favoured *agent
 	turnEnd  Timer
 }
 
@@ -59,12 +60,30 @@ func (h *Host) nextTurn() {
 	}
 	for h.favoured = nil; h.favoured == nil && len(h.line) > 0; {
 		a := h.line[0]
-		h.line, a.inLine = h.line[1:], false
-		if h.advance(a); a.step != nil {
-			h.favoured, h.turnEnd = a.step, h.after(longestFavour, h.nextTurn)
-			a.step.favoured.Store(true)
+		h.favoured, h.line, a.inLine = a, h.line[1:], false
+		// A wary host syncs before it starts the step.
+		if h.advance(a); a.step == nil && !a.blocked {
+			h.favoured = nil
+		} else {
+			h.limitTurn(a)
 		}
 	}
+}
+
+func (h *Host) limitTurn(a *agent) {
+	h.turnEnd = h.after(firstTurn<<a.overstays, func() {
+		switch {
+		case h.favoured != a:
+		case len(h.line) == 0:
+			h.limitTurn(a)
+		default:
+			if a.step != nil {
+				a.step.favoured.Store(false)
+				a.overstays = min(a.overstays+1, maxTurnDoubling)
+			}
+			h.nextTurn()
+		}
+	})
 }
 
 func (h *Host) keepWarm(a *agent, s *Step) {

@@ -18,6 +18,7 @@ func (h *Host) runStep(a *agent) {
 	a.step, a.machine = s, nil
 	s.weight = h.warm[a]
 	delete(h.warm, a)
+	s.favoured.Store(h.favoured == a)
 	if h.journal.Backlog() > maxBacklog {
 		if h.stalled = append(h.stalled, s); len(h.stalled) == 1 {
 			h.soonDurable(h.unstall)
@@ -42,9 +43,6 @@ func (h *Host) settleStep(s *Step) {
 		h.finishStep(s)
 	default:
 		h.Machinery.Compute(s.slice)
-	}
-	if h.favoured == s && s.agent.step != s {
-		h.nextTurn()
 	}
 }
 
@@ -74,6 +72,9 @@ func (h *Host) releaseStep(s *Step) {
 	s.agent.step = nil
 	h.releaseStore(s)
 	s.setWeight(0)
+	if h.favoured == s.agent {
+		h.nextTurn()
+	}
 	if s.cancel != nil {
 		s.cancel()
 	}
@@ -114,10 +115,9 @@ func (h *Host) finishStep(s *Step) {
 	a := s.agent
 	h.stats.Steps++
 	h.clearStrikes(a)
-	a.record, a.losses = s.record, 0
+	a.record, a.losses, a.overstays = s.record, 0, 0
 	a.Step++
 	a.Since = h.now()
-	h.consumeMail(a, s)
 	// Output goes first: whoever gets the mail may print in turn.
 	if s.result != nil {
 		a.Codes = h.keepCodes(s.codes)
@@ -130,6 +130,7 @@ func (h *Host) finishStep(s *Step) {
 	for _, d := range s.deeds {
 		h.perform(a, d)
 	}
+	h.consumeMail(a, s) // last, since it may forget those that the deeds wrote to
 	h.releaseStep(s)
 	if s.result == nil {
 		h.end(a, s.events...)

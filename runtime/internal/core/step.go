@@ -54,6 +54,7 @@ type Step struct {
 	posting  map[ID]*letter // the last deed that is a letter, per recipient
 	reading  reading
 	joined   map[ID]bool
+	printed  int
 	spawned  int
 
 	finished bool

@@ -2,11 +2,13 @@ package sim
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/sojourn-agents/sojourn/runtime/internal/core"
+	"github.com/sojourn-agents/sojourn/vm"
 )
 
 func TestAServerKeepsNothingOfClientsThatHaveEnded(t *testing.T) {
@@ -33,6 +35,13 @@ func TestAServerKeepsNothingOfClientsThatHaveEnded(t *testing.T) {
 			assert(agent.join(agent.spawn(function() agent.send(server, i) end)))
 			agent.checkpoint()
 			assert(agent.receive() == i)
+		end
+		for i = 1, 100 do -- and of those that it writes to after their end
+			local child = agent.spawn(function() end)
+			agent.sleep(0.01)
+			agent.send(child, "stop")
+			agent.join(child)
+			if i % 2 == 0 then agent.checkpoint() agent.send(child, "late") end
 		end
 		agent.help("done")`))
 	w.runFor(time.Minute)
@@ -80,5 +89,39 @@ func TestNewCodeCrossesALinkOnceAndCostsNoRefusal(t *testing.T) {
 	w.runFor(time.Second)
 	if live := home.List(""); copies != 1 || live[0].Hops != 6 || live[0].Recency != 6 {
 		t.Errorf("the code was sent %d times: %+v", copies, live)
+	}
+}
+
+// heavyWork holds more than a simulated host's memory, in a step that cannot commit halfway.
+const heavyWork = `
+	local ballast = ("x"):rep(10e6)
+	store.get("k")
+	for _ = 1, ... do work() end
+	return #ballast`
+
+func TestHeavyStepsRunAloneAndAllFinish(t *testing.T) {
+	for name, c := range map[string]struct{ crashes, slices int }{
+		"at a wary host":     {3, 5},
+		"longer than a turn": {0, 80_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(1, sound)
+			home := w.hosts[0]
+			for range c.crashes {
+				home.start()
+				home.crash()
+			}
+			home.start()
+			for i := range uint64(3) {
+				launch(home.process.host, core.NewID(i, "h0"), compile(t, heavyWork), vm.Number(float64(c.slices)))
+			}
+			for began := w.now; len(home.process.host.List("")) > 0; {
+				w.runFor(time.Second)
+				running := slices.DeleteFunc(home.process.host.List(""), func(l core.Listing) bool { return l.State != "running" })
+				if len(running) > 1 || w.now-began > 3*time.Duration(c.slices)*time.Millisecond+2*time.Second {
+					t.Fatalf("after %v: %+v", w.now-began, running)
+				}
+			}
+		})
 	}
 }

@@ -45,6 +45,10 @@ var library = func() *vm.Library {
 		}
 		return s.Write(c, []byte(c.Arg(1).String()))
 	}))
+	l.Register("work", func(c *vm.Call) error {
+		c.Spend(100_000)
+		return nil
+	})
 	l.Register("crash", func(*vm.Call) error {
 		crashHost()
 		return nil
