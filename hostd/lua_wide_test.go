@@ -3,10 +3,14 @@
 package main
 
 import (
+	"errors"
+	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
+	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 )
 
 // Each script calls hop, which takes it to the other of two hosts.
@@ -77,6 +81,17 @@ func TestTheDatabaseFromLua(t *testing.T) {
 		wantFailure(t, a.Try("run", "-e", lua), 1, want)
 	}
 	wantText(t, run(`return #db.query("SELECT * FROM t")`), "7\n")
+
+	t.Run("a write waits out a lock", func(t *testing.T) {
+		outsider, err := sitedb.OpenScratch(filepath.Join(a.Dir, sitedb.EmbeddedFile))
+		check(t, err)
+		check(t, outsider.Exec("BEGIN IMMEDIATE; INSERT INTO t VALUES (8, 8)"))
+		id := strings.TrimSpace(a.Run("run", "--detach", "-e", `print("begun") return db.exec("DELETE FROM t")`))
+		hostdtest.Eventually(t, "it has begun", func() bool { return a.Run("logs", id) != "" })
+		time.Sleep(1500 * time.Millisecond) // longer than one attempt waits
+		check(t, errors.Join(outsider.Exec("COMMIT"), outsider.Close()))
+		wantText(t, a.Run("wait", id), "begun\n8\n")
+	})
 
 	t.Run("db.rows reads the same result after a write, a move and a restart", func(t *testing.T) {
 		a.Run("exec", "CREATE TABLE many AS WITH RECURSIVE c(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c LIMIT 20000) SELECT n FROM c")
