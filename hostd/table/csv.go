@@ -13,13 +13,13 @@ func (e csvEncoder) row(out []byte, cells []Cell) []byte {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		switch c := &cells[i]; {
-		case c.kind == null:
-		case c.kind == text:
+		switch c := &cells[i]; c.kind {
+		case null:
+		case text:
 			out = e.appendField(out, c.text)
-		case c.kind == list:
+		case list:
 			out = e.appendField(out, c.commaList())
-		case c.kind == blob:
+		case blob:
 			out = hex.AppendEncode(append(out, `\x`...), c.bytes)
 		default:
 			out = c.appendScalar(out)

@@ -45,16 +45,16 @@ func (e *jsonEncoder) row(out []byte, cells []Cell) []byte {
 	}
 	for i := range cells {
 		out = append(out, e.keys[i]...)
-		switch c := &cells[i]; {
-		case c.kind == null:
+		switch c := &cells[i]; c.kind {
+		case null:
 			out = append(out, "null"...)
-		case c.kind == text:
+		case text:
 			out = appendString(out, c.text)
-		case c.kind == blob:
+		case blob:
 			out = appendBase64(out, c.bytes)
-		case c.kind == list:
+		case list:
 			out = appendList(out, c)
-		case c.kind == instant:
+		case instant:
 			out = append(c.appendScalar(append(out, '"')), '"')
 		default:
 			out = c.appendScalar(out)
