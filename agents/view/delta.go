@@ -175,29 +175,21 @@ func (s *source) runLeg(step *runtime.Step, c *vm.Call, firstInput int, pick fun
 	if err := errors.Join(err, badCourse, badInput); err != nil {
 		return err
 	}
-	if err := step.Block(s.await); err != nil { // An agent may have been waiting for this host to start.
-		return err
-	}
-	past := s.shadow.Load()
-	if past == nil {
-		return errNoShadow
-	}
 	term := shadow.Term{Ticket: t, Course: course}
-	route, err := past.Route(term)
-	if err != nil {
-		return err
-	}
-	leg, err := pick(route)
-	if err != nil {
-		return err
-	}
-	if t.Sites[leg.At] != s.host.Name() || t.Sites[term.Changed] != step.Launcher() {
-		return errors.New("the ticket is not for this agent at this host")
-	}
-
 	var result parcel.Parcel
 	var rows int64
 	err = step.Block(func(ctx context.Context) error {
+		past, route, err := s.route(ctx, term)
+		if err != nil {
+			return err
+		}
+		leg, err := pick(route)
+		if err != nil {
+			return err
+		}
+		if t.Sites[leg.At] != s.host.Name() || t.Sites[term.Changed] != step.Launcher() {
+			return errors.New("the ticket is not for this agent at this host")
+		}
 		defer s.spool.Release(inputs...)
 		if err := s.spool.Fetch(ctx, inputs); err != nil {
 			return err
@@ -217,4 +209,16 @@ func (s *source) runLeg(step *runtime.Step, c *vm.Call, firstInput int, pick fun
 		return err
 	}
 	return c.Return(pack(result))
+}
+
+func (s *source) route(ctx context.Context, term shadow.Term) (*shadow.Shadow, *join.Route, error) {
+	if err := s.await(ctx); err != nil { // An agent may have been waiting for this host to start.
+		return nil, nil, err
+	}
+	past := s.shadow.Load()
+	if past == nil {
+		return nil, nil, errNoShadow
+	}
+	route, err := past.Route(term)
+	return past, route, err
 }
