@@ -20,7 +20,7 @@ func relay(f *fleet) {
 	joined := time.Since(began)
 
 	const watched = 12 * time.Second // one round of heartbeats
-	time.Sleep(watched) // new links probe their paths at first
+	time.Sleep(watched)              // new links probe their paths at first
 	cpu := hq.cpu()
 	time.Sleep(watched)
 	cpu = hq.cpu() - cpu
