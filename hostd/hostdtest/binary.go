@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"sync"
 )
 
@@ -41,6 +42,7 @@ var build = sync.OnceValues(func() (string, error) {
 		path += ".exe"
 	}
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", path, mainPackage)
+	cmd.Dir = strings.TrimSpace(string(source)) // in its own module, whichever the caller is in
 	// Linking on the same file system lets the result be renamed into place, under other tests' feet.
 	cmd.Env = append(os.Environ(), "GOTMPDIR="+dir)
 	if output, err := cmd.CombinedOutput(); err != nil {
