@@ -134,6 +134,43 @@ func TestRelief(t *testing.T) {
 	})
 }
 
+func TestTheNearestIdleAgentIsTold(t *testing.T) {
+	t.Parallel()
+	fleet := hostdtest.New(t)
+	hq := fleet.Add("hq", slowLink(t, 0))
+	fleet.Add("abroad", slowLink(t, 300*time.Millisecond))
+	a := fleet.Add("a")
+	fleet.Add("b")
+	fleet.Add("near")
+	// The far agent comes first by name and by task.
+	j := startJob(t, hq.Command("run", "-e", reliefPrelude+`local results = run {
+		{hosts = {"abroad"}, run = agent.id},
+		{hosts = {"near"}, run = agent.id},
+		{hosts = {"a", "b"}, run = function(_, at)
+			if at == "a" then gate("stuck", at) agent.help("stuck") end
+			return agent.id()
+		end}}
+		return results[3] == results[2]`))
+	j.await("done 1 abroad")
+	j.await("done 2 near")
+	a.Run("run", "-e", `store.put("stuck", true)`)
+	wantText(t, lastLine(j.wait().Stdout), "true")
+}
+
+func TestAQueryWaitsHalfAMinuteByDefault(t *testing.T) {
+	t.Parallel()
+	fleet := hostdtest.New(t)
+	hq, shop := fleet.Add("hq"), fleet.Add("shop")
+	shop.Run("exec", priceList)
+	hq.Run("tables", "split", "prices", "--on", "shop")
+	shop.Stop()
+	began := time.Now()
+	wantFailure(t, hq.Try("query", priceSum), 1, "no answer from shop")
+	if waited := time.Since(began); waited < 29*time.Second || waited > 50*time.Second {
+		t.Errorf("it waited %v", waited)
+	}
+}
+
 func TestQueriesOfALockedDatabase(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "till.db")
