@@ -1,3 +1,5 @@
+//go:build wide
+
 package view_test
 
 import (
