@@ -35,8 +35,16 @@ const (
 	`
 )
 
-// slowLink makes a host listen behind a proxy that delays each packet sent to it.
-func slowLink(t *testing.T, delay time.Duration) hostdtest.Option {
+// foundFarApart starts hq and a host named abroad, whose link is slow whichever of them dials.
+func foundFarApart(t *testing.T, fleet *hostdtest.Fleet) (hq *hostdtest.Host) {
+	home, abroad := netip.MustParseAddrPort(freeAddress(t)), netip.MustParseAddrPort(freeAddress(t))
+	hq = fleet.Add("hq", slowFrom(t, abroad, home))
+	fleet.Add("abroad", slowFrom(t, home, abroad))
+	return hq
+}
+
+// slowFrom makes a host listen behind a proxy that delays the packets of one peer.
+func slowFrom(t *testing.T, far, host netip.AddrPort) hostdtest.Option {
 	listen := func() *net.UDPConn {
 		socket, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 		check(t, err)
@@ -53,7 +61,7 @@ func slowLink(t *testing.T, delay time.Duration) hostdtest.Option {
 			handle(packet[:n], from)
 		}
 	}
-	front, host := listen(), netip.MustParseAddrPort(freeAddress(t))
+	front := listen()
 	backs := map[netip.AddrPort]*net.UDPConn{}
 	go each(front, func(packet []byte, peer netip.AddrPort) {
 		back := backs[peer]
@@ -61,6 +69,10 @@ func slowLink(t *testing.T, delay time.Duration) hostdtest.Option {
 			back = listen()
 			backs[peer] = back
 			go each(back, func(reply []byte, _ netip.AddrPort) { _, _ = front.WriteToUDPAddrPort(reply, peer) })
+		}
+		var delay time.Duration
+		if peer.Port() == far.Port() {
+			delay = 300 * time.Millisecond
 		}
 		time.AfterFunc(delay, func() { _, _ = back.WriteToUDPAddrPort(packet, host) })
 	})
@@ -137,8 +149,7 @@ func TestRelief(t *testing.T) {
 func TestTheNearestIdleAgentIsTold(t *testing.T) {
 	t.Parallel()
 	fleet := hostdtest.New(t)
-	hq := fleet.Add("hq", slowLink(t, 0))
-	fleet.Add("abroad", slowLink(t, 300*time.Millisecond))
+	hq := foundFarApart(t, fleet)
 	a := fleet.Add("a")
 	fleet.Add("b")
 	fleet.Add("near")
@@ -205,9 +216,7 @@ func TestQueriesOfALockedDatabase(t *testing.T) {
 func TestCopiesAreChosenByDistanceAndLoad(t *testing.T) {
 	t.Parallel()
 	fleet := hostdtest.New(t)
-	hq := fleet.Add("hq", slowLink(t, 0))
-	// By name the far one would come first.
-	fleet.Add("abroad", slowLink(t, 300*time.Millisecond))
+	hq := foundFarApart(t, fleet) // by name the far one would come first
 	near := []*hostdtest.Host{fleet.Add("b"), fleet.Add("c")}
 	hq.Run("exec", "--on", "abroad,b,c", priceList)
 	hq.Run("tables", "copied", "prices", "--primary", "b")
