@@ -45,6 +45,9 @@ func (b *Badger) commitWithRedo(batch Batch) error {
 }
 
 func (b *Badger) finishRedo() error {
+	if info, err := b.redo.Stat(); err != nil || info.Size() == 0 {
+		return err
+	}
 	batch, err := b.redo.read()
 	if err == nil {
 		err = b.commitInPieces(batch)
