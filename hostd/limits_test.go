@@ -3,7 +3,6 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,12 +26,8 @@ func TestHeavyAgentsTakeTurnsAtMemory(t *testing.T) {
 		end
 		for _, child in ipairs(children) do sum = sum + select(2, agent.join(child)) end
 		return sum, store.get("done")`), "1000\n40\n")
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", hq.PID()))
-	check(t, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var peakKB int
-	if _, err := fmt.Sscan(rest, &peakKB); err != nil || peakKB > 500<<10 {
-		t.Errorf("agents of 1,000 MiB in all took %d KB at once (%v)", peakKB, err)
+	if peak := hq.PeakMiB(); peak >= 500 {
+		t.Errorf("agents of 1,000 MiB in all took %d MiB at once", peak)
 	}
 }
 

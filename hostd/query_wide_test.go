@@ -4,9 +4,6 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -37,15 +34,6 @@ func TestAnAgentOnAKilledHostIsRelieved(t *testing.T) {
 	s.tidy()
 }
 
-// peakMemory is the most that a daemon has had resident, in MiB.
-func peakMemory(t *testing.T, h *hostdtest.Host) int {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.PID()))
-	check(t, err)
-	kilobytes, err := strconv.Atoi(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindStringSubmatch(string(status))[1])
-	check(t, err)
-	return kilobytes >> 10
-}
-
 func TestTenMillionRowsStreamInBoundedMemory(t *testing.T) {
 	s := newShops(t)
 	const sql = `SELECT o.id, o.note, o.total, p.id * o.id, hex(o.note) FROM orders o JOIN orders p ON p._host = o._host AND (p.id - 1) % 10000 < 500`
@@ -53,7 +41,7 @@ func TestTenMillionRowsStreamInBoundedMemory(t *testing.T) {
 	hostdtest.Eventually(t, "the meter counts rows", func() bool { return strings.Contains(p.screen(), "answering: ") })
 	p.press("10000001\nended with 0")
 	for _, h := range []*hostdtest.Host{s.hq, s.a, s.b} {
-		if peak := peakMemory(t, h); peak > 200 {
+		if peak := h.PeakMiB(); peak > 200 {
 			t.Errorf("%s grew to %d MiB", h.Name, peak)
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"time"
 
 	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
@@ -34,11 +32,7 @@ func command(h *hostdtest.Host, args ...string) time.Duration {
 	return timed(func() { h.Run(args...) })
 }
 
-// memory is the most that a host has had resident.
-func memory(h *hostdtest.Host) string {
-	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", h.PID())))
-	return fmt.Sprint(must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1])))>>10, " MiB")
-}
+func memory(h *hostdtest.Host) string { return fmt.Sprint(h.PeakMiB(), " MiB") }
 
 func brief(d time.Duration) string { return d.Round(time.Millisecond).String() }
 
