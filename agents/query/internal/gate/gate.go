@@ -83,7 +83,7 @@ func (g *Gate) update(change func()) {
 	for change(); g.inside < int(g.width) && g.waiting.Len() > 0; g.inside++ {
 		// The newest has the most time left; but one who has outwaited the others must not starve.
 		next := g.waiting.Front()
-		if time.Since(next.Value.(*entrant).came) < 2*g.patience {
+		if time.Since(next.Value.(*entrant).came) < g.patience*3/2 {
 			next = g.waiting.Back()
 		}
 		e := g.waiting.Remove(next).(*entrant)
