@@ -54,17 +54,22 @@ func (f Feed[Request, Item]) Handle(s *Server, fn func(context.Context, Request,
 	})
 }
 
-// Serve answers calls until ctx ends, then ends those in progress and removes the socket.
+// Serve answers calls until ctx ends, then removes the socket and ends those in progress. It keeps
+// to that order so that a client which hears of the stop, and calls again, finds no daemon.
 func (s *Server) Serve(ctx context.Context) {
+	serving, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var calls sync.WaitGroup
-	defer calls.Wait()
-	defer func() { _ = os.Remove(socketPath(s.dir)) }()
+	defer func() {
+		_ = os.Remove(socketPath(s.dir))
+		stop()
+		calls.Wait()
+	}()
 	context.AfterFunc(ctx, func() { _ = s.listener.Close() })
 	for {
 		conn, err := s.listener.Accept()
 		switch {
 		case err == nil:
-			calls.Go(func() { s.answer(ctx, conn) })
+			calls.Go(func() { s.answer(serving, conn) })
 		case ctx.Err() != nil:
 			return
 		default: // out of file descriptors, most likely
