@@ -39,6 +39,9 @@ type Agents struct {
 // Listing is a table as Catalog.List describes it.
 type Listing = catalog.Listing
 
+// SplitOptions are those of Catalog.Split.
+type SplitOptions = catalog.SplitOptions
+
 // New returns the built-in agents, ready to be installed on one host.
 func New(c Config) *Agents {
 	a := &Agents{Catalog: catalog.New(), Cache: cache.New(c.Cache)}

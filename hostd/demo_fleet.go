@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sojourn-agents/sojourn/agents"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
 	"github.com/sojourn-agents/sojourn/scripts"
 	"github.com/sojourn-agents/sojourn/transport"
@@ -38,8 +39,8 @@ func startDemoFleet(ctx context.Context) (f *demoFleet, err error) {
 		}
 	}
 	tables := f.daemons[demoFounder].agents.Catalog
-	return f, errors.Join(tables.Split(ctx, []string{"orders", "recalls"}, "tag:shop", false),
-		tables.Split(ctx, []string{"transfers"}, "", false), tables.Copied(ctx, []string{"products"}, demoFounder))
+	return f, errors.Join(tables.Split(ctx, []string{"orders", "recalls"}, agents.SplitOptions{On: "tag:shop"}),
+		tables.Split(ctx, []string{"transfers"}, agents.SplitOptions{}), tables.Copied(ctx, []string{"products"}, demoFounder))
 }
 
 func (f *demoFleet) dir(name string) string { return filepath.Join(f.root, name) }

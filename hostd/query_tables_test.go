@@ -4,6 +4,8 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -65,6 +67,63 @@ func TestDeclaringAndMatchingTables(t *testing.T) {
 	b.Kill()
 	wantText(t, c.Run("run", "-e", `return fleet.query{"SELECT sum(id) AS n FROM orders", timeout = 2, partial = true}`), `[{"n":35}]`+"\n"+`["b"]`+"\n")
 	wantFailure(t, c.Try("run", "-e", `fleet.query{"SELECT * FROM orders", timeout = 0.5}`), 1, "no answer from", "b (")
+}
+
+// Each shop's import sees only its own rows, so the same column gets different types.
+func TestShopsImportedApartAnswerAsOneFileWould(t *testing.T) {
+	t.Parallel()
+	fleet := hostdtest.New(t)
+	hq, a, b, c := fleet.Add("hq"), fleet.Add("a"), fleet.Add("b"), fleet.Add("c")
+	load := func(h *hostdtest.Host, table, rows string) {
+		file := filepath.Join(t.TempDir(), "rows.csv")
+		if err := os.WriteFile(file, []byte("id,discount,price,code\n"+rows), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		h.Run("import", table, file)
+	}
+	rows := []string{"1,,5,12\n", "2,,7,13\n", "3,5,0.5,007\n"}
+	for i, shop := range []*hostdtest.Host{a, b, c} {
+		load(shop, "sales", rows[i])
+	}
+	load(hq, "together", strings.Join(rows, ""))
+	sameAsOneFile := func(sql string) {
+		t.Helper()
+		wantText(t, hq.Run("query", "--format", "json", fmt.Sprintf(sql, "sales")), hq.Run("exec", "--format", "json", fmt.Sprintf(sql, "together")))
+	}
+	const each = "SELECT code FROM sales WHERE id = 3"
+	wantText(t, hq.Run("query", "--format", "csv", "--each", each), "code\n007\n")
+
+	hq.Run("tables", "split", "sales")
+	sameAsOneFile("SELECT id FROM %s WHERE discount = '5'")
+	sameAsOneFile("SELECT id, price / 2 AS half FROM %s ORDER BY id")
+	wantFailure(t, hq.Try("query", "SELECT code FROM sales"), 1, "c: ", "'007'", "--type code=TEXT")
+	wantFailure(t, hq.Try("view", "create", "refused", "SELECT code FROM sales"), 1, "'007'", "--type code=TEXT")
+	wantFailure(t, hq.Try("tables", "split", "sales", "--type", "kode=TEXT"), 1, `no column "kode"`)
+	wantFailure(t, hq.Try("tables", "split", "sales", "--type", "code=words"), 1, `"words" is not TEXT`)
+
+	c.Run("exec", "UPDATE sales SET code = '14'")
+	hq.Run("view", "create", "codes", "SELECT id, code FROM sales")
+	c.Run("exec", "UPDATE sales SET code = '007'")
+	wantFailure(t, hq.Try("view", "sync", "codes"), 1, "'007'")
+
+	hq.Run("tables", "split", "sales", "--type", "code=text")
+	sameAsOneFile("SELECT * FROM %s ORDER BY code")
+	hq.Run("view", "sync", "codes")
+	wantText(t, hq.Run("exec", "--format", "csv", "SELECT code FROM codes ORDER BY id"), "code\n12\n13\n007\n")
+
+	for _, as := range []string{"real", "text"} { // the second must not come from the cache
+		hq.Run("tables", "split", "sales", "--type", "code=text", "--type", "price="+as)
+		wantText(t, hq.Run("query", "--format", "csv", "SELECT DISTINCT typeof(price) AS t FROM sales"), "t\n"+as+"\n")
+	}
+
+	// A sole holder's types are remembered, and may be out of date.
+	load(a, "parts", rows[0])
+	hq.Run("view", "create", "part_codes", "SELECT code FROM parts")
+	wantText(t, hq.Run("query", "--format", "csv", "SELECT code FROM parts"), "code\n12\n")
+	a.Run("exec", "DROP TABLE parts; CREATE TABLE parts(id INTEGER, discount, price INTEGER, code TEXT); INSERT INTO parts(code) VALUES ('007')")
+	wantText(t, hq.Run("query", "--format", "csv", "SELECT code FROM parts"), "code\n007\n")
+	hq.Run("view", "sync", "part_codes")
+	wantText(t, hq.Run("exec", "--format", "csv", "SELECT code FROM part_codes"), "code\n007\n")
 }
 
 func TestWorkForAnOfflineSiteOutlivesItsClientAndRestarts(t *testing.T) {

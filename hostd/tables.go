@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/sojourn-agents/sojourn/agents"
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/hostd/table"
 )
@@ -51,7 +52,7 @@ func (c *splitCommand) Run(s *session) error {
 }
 
 func (d *daemon) split(ctx context.Context, req control.SplitRequest, r *control.Reply) error {
-	if err := d.agents.Catalog.Split(ctx, req.Names, req.On, req.AcrossHosts); err != nil {
+	if err := d.agents.Catalog.Split(ctx, req.Names, agents.SplitOptions{On: req.On, AcrossHosts: req.AcrossHosts, Types: req.Types}); err != nil {
 		return err
 	}
 	return d.noteDeclared(ctx, req.Names, r)

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/runtime/fleettest"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
@@ -152,7 +153,7 @@ func TestADialOutHostHasItsRelayConfirm(t *testing.T) {
 func TestANewDeclarationOrHolderIsNoticed(t *testing.T) {
 	f := newShops(t)
 	f.scanned("hq", revenue)
-	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"orders"}, "a", false))
+	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"orders"}, catalog.SplitOptions{On: "a"}))
 	got, _ := f.ask("hq", query.Request{SQL: revenue})
 	f.same("with one holder left", got, f.local("a", revenue))
 
@@ -218,7 +219,7 @@ func interleaveWritesAndQueries(t *testing.T, seed uint64) {
 	f.exec(sales, "a", "b")
 	f.exec("CREATE TABLE items(id INTEGER PRIMARY KEY, price INTEGER); INSERT INTO items VALUES (0, 1), (1, 2), (2, 3)", "hq", "a", "b")
 	f.exec("CREATE TABLE notes(id INTEGER PRIMARY KEY)", "b")
-	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"sales"}, "", true))
+	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"sales"}, catalog.SplitOptions{AcrossHosts: true}))
 	f.check(f.at("hq").Catalog.Copied(t.Context(), []string{"items"}, ""))
 	queries := []string{
 		"SELECT count(*), sum(amount) FROM sales",

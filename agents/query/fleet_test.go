@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sojourn-agents/sojourn/agents"
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/runtime"
 	"github.com/sojourn-agents/sojourn/runtime/fleettest"
@@ -71,7 +72,7 @@ func newShops(t *testing.T) *fleet {
 	}
 	f.exec(`CREATE TABLE products(id INTEGER PRIMARY KEY, name TEXT, big INTEGER);
 		INSERT INTO products VALUES (1, 'tea', 9007199254740993), (2, 'jam', NULL), (3, 'oil', -1), (9, 'unsold', 0)`, "hq", "a", "b", "oracle")
-	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"orders"}, "", false))
+	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"orders"}, catalog.SplitOptions{}))
 	f.check(f.at("hq").Catalog.Copied(t.Context(), []string{"products"}, ""))
 	return f
 }

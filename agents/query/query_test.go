@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/runtime/fleettest"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
@@ -101,7 +102,7 @@ func TestUndeclaredTablesFollowChanges(t *testing.T) {
 
 func TestATagTakesInLaterHosts(t *testing.T) {
 	f := newShops(t)
-	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"orders"}, "tag:shop", false))
+	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"orders"}, catalog.SplitOptions{On: "tag:shop"}))
 	f.add("c")
 	const extra = `CREATE TABLE IF NOT EXISTS orders(id INTEGER PRIMARY KEY, product INTEGER, total REAL, note TEXT COLLATE NOCASE, tag BLOB);
 		INSERT INTO orders(id) VALUES (20000)`

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/query"
 )
 
@@ -17,7 +18,7 @@ const unlock = `PRAGMA locking_mode = NORMAL; SELECT * FROM prices`
 func TestALockedSiteIsWaitedFor(t *testing.T) {
 	f := newFleet(t)
 	application := f.addLockable("till", prices)
-	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"prices"}, "", false))
+	f.check(f.at("hq").Catalog.Split(t.Context(), []string{"prices"}, catalog.SplitOptions{}))
 	f.check(application.Exec(writeAndLock))
 	id, err := f.at("hq").Queries.Detach(t.Context(), query.Request{SQL: sumPrices})
 	f.check(err)

@@ -14,6 +14,7 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/sojourn-agents/sojourn/agents"
+	"github.com/sojourn-agents/sojourn/agents/internal/catalog"
 	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/agents/view"
 	"github.com/sojourn-agents/sojourn/agents/view/internal/lite"
@@ -67,7 +68,7 @@ func newChain(t *testing.T) *fleet {
 	f.exec("depot", "CREATE TABLE stock(product INTEGER, shelf TEXT); INSERT INTO stock VALUES (1, 'a'), (2, 'a'), (2, 'b'), (3, NULL)")
 	f.addShop("shop-1")
 	f.addShop("shop-2", fleettest.DialOut())
-	f.check(f.builtin["hq"].Catalog.Split(f.ctx, []string{"orders"}, "tag:shop", false))
+	f.check(f.builtin["hq"].Catalog.Split(f.ctx, []string{"orders"}, catalog.SplitOptions{On: "tag:shop"}))
 	return f
 }
 

@@ -30,6 +30,8 @@ type SplitRequest struct {
 	Names       []string `arg:"" name:"name" sep:"none" help:"The tables."`
 	On          string   `help:"The holders; a tag:TAG takes in hosts tagged later. Default: those that have the table now." placeholder:"HOSTS"`
 	AcrossHosts bool     `help:"Their ids are fleet-wide, so rows match wherever they are."`
+
+	Types map[string]string `name:"type" mapsep:"none" help:"Read a column as TEXT, INTEGER, REAL or NUMERIC. Default: what suits most holders." placeholder:"COLUMN=TYPE"`
 }
 
 // CopiedRequest is hostd tables copied.

@@ -50,7 +50,7 @@ func TestListFlagsWhatIsAmiss(t *testing.T) {
 		`b CREATE TABLE Orders(id INT, note TEXT); CREATE TABLE prices(M, n); INSERT INTO prices VALUES (4, 3), (2, 1), (2, 1)`,
 		`c CREATE TABLE orders(id TEXT, extra)`)
 	hq := catalogs[0]
-	check(t, hq.Split(t.Context(), []string{"ORDERS"}, "", false))
+	check(t, hq.Split(t.Context(), []string{"ORDERS"}, SplitOptions{}))
 	check(t, hq.Copied(t.Context(), []string{"prices"}, ""))
 	exec(t, f.Host("hq"), `CREATE TABLE orders(id)`)
 	exec(t, f.Host("a"), `DELETE FROM prices WHERE n = 1`) // two equal rows, which an exclusive-or would miss
@@ -75,13 +75,13 @@ func TestListFlagsWhatIsAmiss(t *testing.T) {
 func TestDeclaringIsChecked(t *testing.T) {
 	_, catalogs := newFleet(t, `hq CREATE TABLE staff(x)`, `a CREATE TABLE orders(x)`)
 	hq, ctx := catalogs[0], t.Context()
-	if err := catalogs[1].Split(ctx, []string{"orders"}, "", false); !errors.Is(err, transport.ErrNotAdmin) {
+	if err := catalogs[1].Split(ctx, []string{"orders"}, SplitOptions{}); !errors.Is(err, transport.ErrNotAdmin) {
 		t.Errorf("a member declared a table: %v", err)
 	}
 	for want, err := range map[string]error{
-		`did you mean "staff"`: hq.Split(ctx, []string{"orders", "staf"}, "", false),
+		`did you mean "staff"`: hq.Split(ctx, []string{"orders", "staf"}, SplitOptions{}),
 		`--primary a`:          hq.Copied(ctx, []string{"orders"}, ""),
-		`no host of hq`:        hq.Split(ctx, []string{"orders"}, "hq", false),
+		`no host of hq`:        hq.Split(ctx, []string{"orders"}, SplitOptions{On: "hq"}),
 		`always split`:         hq.Copied(ctx, []string{"_store"}, ""),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -69,12 +70,18 @@ func (c *Catalog) expand(d declaration) Table {
 	return table
 }
 
-// Split declares that each holder has some of the rows of each table. The
-// holders are on ("a,tag:b"), or else those that have the table now.
-func (c *Catalog) Split(ctx context.Context, names []string, on string, acrossHosts bool) error {
+// SplitOptions settle what the holders' own tables do not.
+type SplitOptions struct {
+	On          string // the holders, such as "a,tag:b"; by default those that have the table now
+	AcrossHosts bool
+	Types       map[string]string // by column: TEXT, INTEGER, REAL or NUMERIC
+}
+
+// Split declares that each holder has some of the rows of each table.
+func (c *Catalog) Split(ctx context.Context, names []string, o SplitOptions) error {
 	var selected []string
-	if on != "" {
-		members, err := c.node.Select(on)
+	if o.On != "" {
+		members, err := c.node.Select(o.On)
 		if err != nil {
 			return err
 		}
@@ -84,19 +91,34 @@ func (c *Catalog) Split(ctx context.Context, names []string, on string, acrossHo
 	}
 	return c.declare(ctx, names, false, func(held holdings) (declaration, error) {
 		name := held[0].Name
-		if on != "" {
+		if o.On != "" {
 			held = slices.DeleteFunc(held, func(h holding) bool { return !slices.Contains(selected, h.host) })
 			if len(held) == 0 {
-				return declaration{}, fmt.Errorf("no host of %s has a table %s to take the columns from", on, name)
+				return declaration{}, fmt.Errorf("no host of %s has a table %s to take the columns from", o.On, name)
 			}
 		}
 		d := declaration(held.table())
-		d.AcrossHosts = acrossHosts
-		if on != "" {
-			d.Holders = strings.FieldsFunc(on, func(r rune) bool { return r == ',' || r == ' ' })
+		d.AcrossHosts = o.AcrossHosts
+		if o.On != "" {
+			d.Holders = strings.FieldsFunc(o.On, func(r rune) bool { return r == ',' || r == ' ' })
 		}
-		return d, nil
+		return d, d.retype(o.Types)
 	})
+}
+
+func (d declaration) retype(types map[string]string) error {
+	table := sitedb.Table{Columns: d.Columns}
+	for _, name := range slices.Sorted(maps.Keys(types)) {
+		column, affinity := table.Column(name), sitedb.AffinityOf(types[name])
+		switch {
+		case column == nil:
+			return fmt.Errorf("--type: %s has no column %q; hostd tables lists its columns", d.Name, name)
+		case !strings.EqualFold(types[name], affinity.String()):
+			return fmt.Errorf("--type: %q is not TEXT, INTEGER, REAL or NUMERIC", types[name])
+		}
+		column.Type, column.Affinity = affinity.String(), affinity
+	}
+	return nil
 }
 
 // Copied declares that each host that has these tables has all their rows. The

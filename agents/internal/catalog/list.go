@@ -132,7 +132,7 @@ func difference(want, have []sitedb.Column) string {
 		case other == nil:
 			ways = append(ways, "no column "+column.Name)
 		case other.Affinity != column.Affinity:
-			ways = append(ways, fmt.Sprintf("%s is %s, not %s", column.Name, other.Affinity, column.Affinity))
+			ways = append(ways, fmt.Sprintf("%s is %s, not %s", column.Name, typeName(*other), typeName(column)))
 		case other.Collation != column.Collation:
 			ways = append(ways, fmt.Sprintf("%s is COLLATE %s, not %s", column.Name, other.Collation, column.Collation))
 		}
@@ -143,6 +143,13 @@ func difference(want, have []sitedb.Column) string {
 		}
 	}
 	return strings.Join(ways, ", ")
+}
+
+func typeName(c sitedb.Column) string {
+	if c.Affinity == sitedb.AffinityBlob && c.Type == "" {
+		return "untyped"
+	}
+	return c.Affinity.String()
 }
 
 // Widened is the declared table with the columns that its holders have gained

@@ -208,38 +208,3 @@ func (all sites) assume(before Table) {
 		}
 	}
 }
-
-type holding struct {
-	shape
-	host string
-}
-
-// holdings are the tables of one name, in order of host.
-type holdings []holding
-
-func (all sites) holding(name string) holdings {
-	name = sitedb.FoldName(name)
-	var held holdings
-	for _, s := range all {
-		if at := slices.IndexFunc(s.Tables, func(t shape) bool { return sitedb.FoldName(t.Name) == name }); at >= 0 {
-			held = append(held, holding{s.Tables[at], s.name})
-		}
-	}
-	return held
-}
-
-// table is the split table that the holdings make, with the columns that most of them have.
-func (held holdings) table() Table {
-	table := Table{Name: held[0].Name, Kind: Split}
-	votes, most := map[string]int{}, 0
-	for _, h := range held {
-		table.Holders = append(table.Holders, h.host)
-		table.Rows += min(h.Rows, 1<<40)
-		columns := string(wire.Marshal(h.Columns))
-		if votes[columns]++; votes[columns] > most {
-			most = votes[columns]
-			table.Columns, table.Key = h.Columns, h.Key
-		}
-	}
-	return table
-}

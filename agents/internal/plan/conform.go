@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -19,7 +20,7 @@ func (s *site) conform(sub subquery) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if unlike == nil {
+		if unlike == nil || sub.AsStored {
 			continue
 		}
 		copyName, err := s.copyAsDeclared(sub, r, unlike)
@@ -82,10 +83,45 @@ func (s *site) copyAsDeclared(sub subquery, r read, unlike []string) (name strin
 		return "", err
 	}
 	defer func() { _ = rows.Close() }()
+	schema, err := s.Schema()
+	if err != nil {
+		return "", err
+	}
+	checked := &recastRows{stream: rows, table: schema.Table(r.Table), declared: r.Columns}
+	for _, c := range r.Columns {
+		checked.own = append(checked.own, checked.table.Column(c.Name))
+	}
 	s.recast++
 	name = "_declared" + strconv.Itoa(s.recast)
-	return name, s.load(name, r.columns(), sitedb.Lookup{}, rows)
+	return name, s.load(name, r.columns(), sitedb.Lookup{}, checked)
 }
+
+// recastRows ends in an error at the first value that its declared type would change.
+type recastRows struct {
+	stream
+	table    *sitedb.Table
+	own      []*sitedb.Column
+	declared []column
+	row      []sitedb.Value
+	refusal  error
+}
+
+func (r *recastRows) Next() bool {
+	if !r.stream.Next() {
+		return false
+	}
+	r.row = r.stream.Row()
+	for i, own := range r.own {
+		if r.refusal = r.table.CheckRecast(own, r.declared[i].Affinity, r.row[i]); r.refusal != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *recastRows) Row() []sitedb.Value { return r.row }
+
+func (r *recastRows) Err() error { return cmp.Or(r.refusal, r.stream.Err()) }
 
 // neededRows returns the FROM and WHERE for a copy of r's table. The subquery's
 // conditions on columns that do behave as declared can spare most of the copying.

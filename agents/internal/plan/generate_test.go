@@ -64,6 +64,12 @@ func newWorld(d dice) *world {
 			}
 			t.rows = append(t.rows, generatedRow{d.of(t.holders...), strings.Join(values, ", ")})
 		}
+		// A site refuses to give these a type that would change them, where the oracle would not.
+		if slices.ContainsFunc(t.rows, func(row generatedRow) bool {
+			return (t.kind == sqlast.Copied || row.host == t.untyped) && (strings.Contains(row.values, longID) || strings.Contains(row.values, partNumber))
+		}) {
+			t.untyped = ""
+		}
 		w.tables = append(w.tables, t)
 	}
 	if d.chance(15) {
@@ -71,6 +77,8 @@ func newWorld(d dice) *world {
 	}
 	return w
 }
+
+const longID, partNumber = "9007199254740993", "'1e0'"
 
 // value mostly suits the type, and comes from few, so that rows match.
 func (w *world) value(declared string) string {
@@ -85,7 +93,7 @@ func (w *world) value(declared string) string {
 	case "NULL":
 		return "NULL"
 	case "odd":
-		return w.of("9007199254740993", "x'61'", "x''", "''", "'2x'", "' 1'", "'1e0'", "-7", "'é'")
+		return w.of(longID, "x'61'", "x''", "''", "'2x'", "' 1'", partNumber, "-7", "'é'")
 	case "BLOB":
 		return w.of("1", "2", "'1'", "'a'", "2.0", "x'31'")
 	}

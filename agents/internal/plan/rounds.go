@@ -240,6 +240,7 @@ func (x *execution) fill(task *Task, fragments []*fragment, sent map[*input]sent
 	var w work
 	for _, f := range fragments {
 		sub := subquery{SQL: f.sql, Params: f.values(x.request), Host: 1 + slices.Index(f.params, hostParam), Folds: f.folds, Grouped: f.grouped, Reads: f.reads}
+		sub.AsStored = x.request.Each
 		if f.probe != nil {
 			sub.MaxRows = max(f.probe.rows, 1)
 		}

@@ -35,6 +35,8 @@ type subquery struct {
 	Grouped string // the same with its folding in SQL, if a PostgreSQL server could do that
 	MaxRows int64  // if not 0, answer a larger result with a batch of no columns
 	Reads   []read
+
+	AsStored bool // the site answers by itself, so its columns keep their own types
 }
 
 // A read is the columns of one table that a subquery uses, as they are declared.

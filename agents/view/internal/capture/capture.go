@@ -293,6 +293,9 @@ type Changes struct {
 	cursor  *cursor
 }
 
+// Table is the table as the site has it.
+func (c *Changes) Table() *sitedb.Table { return c.table }
+
 // Ordered reports whether Rows yields in the order of the keys.
 func (c *Changes) Ordered() bool { return c.cursor.layout.ordered }
 

@@ -46,6 +46,9 @@ func FitsFloat(n int64) bool { return -1<<53 <= n && n <= 1<<53 }
 
 func (n number) cell() Cell { return Cell{Kind: n.kind, Int: n.integer, Float: n.real} }
 
+// PlainNumber reads a number as programs write it. Anything else, a code too, is Null.
+func PlainNumber(s string) Cell { return readPlain(s).cell() }
+
 func digitsAt(s string, at int) int {
 	for at < len(s) && s[at]-'0' <= 9 {
 		at++
