@@ -116,6 +116,10 @@ func TestShopsImportedApartAnswerAsOneFileWould(t *testing.T) {
 		wantText(t, hq.Run("query", "--format", "csv", "SELECT DISTINCT typeof(price) AS t FROM sales"), "t\n"+as+"\n")
 	}
 
+	b.Run("exec", "ALTER TABLE sales RENAME COLUMN price TO PRICE")
+	wantText(t, b.Run("run", "-e", `local sql = "SELECT Price FROM sales WHERE id = 2"
+		return db.query(sql), db.rows(sql)(), fleet.query(sql)`), `[{"Price":7}]`+"\n"+`{"Price":7}`+"\n"+`[{"Price":"7"}]`+"\n")
+
 	// A sole holder's types are remembered, and may be out of date.
 	load(a, "parts", rows[0])
 	hq.Run("view", "create", "part_codes", "SELECT code FROM parts")

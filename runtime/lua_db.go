@@ -43,14 +43,16 @@ func statementOf(values []vm.Value) (statement sitedb.Statement, err error) {
 }
 
 // read runs the call's query. After a lock it calls consume again, from the start.
-func (s *Step) read(c *vm.Call, consume func(*sitedb.Rows) error) error {
+func (s *Step) read(c *vm.Call, consume func(names []string, rows *sitedb.Rows) error) error {
 	statement, err := statementOf(c.Args())
 	if err = errors.Join(s.step.Here(), err); err != nil {
 		return err
 	}
 	return s.Block(func(ctx context.Context) error {
 		for began := time.Now(); ; {
-			err := s.host.site.Select(ctx, statement, consume)
+			err := s.host.site.Select(ctx, statement, func(rows *sitedb.Rows) error {
+				return consume(sitedb.NamesAsWritten(statement.SQL, rows.Columns()), rows)
+			})
 			if !errors.Is(err, sitedb.ErrLocked) || time.Since(began) > readPatience || !sleep(ctx, 100*time.Millisecond) {
 				return err
 			}
@@ -60,9 +62,9 @@ func (s *Step) read(c *vm.Call, consume func(*sitedb.Rows) error) error {
 
 func dbQuery(s *Step, c *vm.Call) error {
 	var list *RowList
-	err := s.read(c, func(rows *sitedb.Rows) error {
+	err := s.read(c, func(names []string, rows *sitedb.Rows) error {
 		list = s.RowList("read it with db.rows")
-		err := list.Columns(rows.Columns())
+		err := list.Columns(names)
 		for err == nil && rows.Next() {
 			err = list.Row(rows.Row())
 		}
@@ -86,8 +88,8 @@ const (
 func dbRows(s *Step, c *vm.Call) error {
 	var columns, chunks *vm.Table
 	most := s.host.config.Limits.AgentMemory
-	err := s.read(c, func(rows *sitedb.Rows) (err error) {
-		if columns, err = columnKeys(rows.Columns()); err != nil {
+	err := s.read(c, func(names []string, rows *sitedb.Rows) (err error) {
+		if columns, err = columnKeys(names); err != nil {
 			return err
 		}
 		chunks = vm.NewTable(0, 0)

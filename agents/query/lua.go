@@ -23,7 +23,7 @@ func (s *Service) fleetQuery(step *runtime.Step, c *vm.Call) error {
 	if err != nil {
 		return err
 	}
-	sink := luaRows{step.RowList("aggregate it in SQL, or read it in parts")}
+	sink := luaRows{step.RowList("aggregate it in SQL, or read it in parts"), request.SQL}
 	var outcome Outcome
 	if err := step.Block(func(ctx context.Context) (err error) {
 		outcome, err = s.Query(ctx, request, sink)
@@ -93,6 +93,13 @@ func luaDuration(option string, value vm.Value) (time.Duration, error) {
 }
 
 // luaRows is a Sink that makes a list of rows keyed by column name.
-type luaRows struct{ *runtime.RowList }
+type luaRows struct {
+	*runtime.RowList
+	sql string
+}
+
+func (l luaRows) Columns(names []string) error {
+	return l.RowList.Columns(sitedb.NamesAsWritten(l.sql, names))
+}
 
 func (luaRows) Flush() error { return nil }

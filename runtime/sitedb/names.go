@@ -28,3 +28,7 @@ func quoteNames(names []string) string {
 
 // FoldName lowers the ASCII letters of a name, which is how SQLite compares names.
 func FoldName(name string) string { return sqltext.Fold(name) }
+
+// NamesAsWritten respells a result's column names in the letter case of the SELECT that asked for
+// them, so that one script reads the same keys at sites that spell a column differently.
+func NamesAsWritten(sql string, names []string) []string { return sqltext.AsWritten(sql, names) }
