@@ -52,6 +52,7 @@ func TestDeclaringAndMatchingTables(t *testing.T) {
 	hq.Run("tag", "c", "shop")
 	wantText(t, csv("SELECT _host, id FROM orders ORDER BY 1"), "a,17 b,17 c,18")
 	wantParts(t, hq.Run("tables"), "schema differs at c: extra column extra", "copy differs from the primary, not read: a", "missing at c")
+	wantFailure(t, hq.Try("query", "SELECT * FROM items"), 1, "c (the site lacks the table items)", "or add what they lack")
 	wantFailure(t, hq.Try("tables", "split", "orders"), 0, "orders is split over a, b, c.", "schema differs at c")
 	hostdtest.Eventually(t, "host.holding names the holders", func() bool {
 		return a.Run("run", "-e", `return host.holding("Orders"), host.holding("nothing")`) == "[\"a\",\"b\",\"c\"]\n[]\n"

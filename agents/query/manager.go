@@ -9,6 +9,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -248,6 +249,9 @@ func lacking(_ *runtime.Step, c *vm.Call) error {
 	for _, gap := range gaps {
 		missing = missing.add(gap.Hosts)
 	}
-	return c.Return(vm.String("no answer from " + missing.String() +
-		". Use --partial to answer without them, or --detach to wait for them"))
+	otherwise := "add what they lack"
+	if slices.ContainsFunc(missing, func(a Absence) bool { return !strings.HasPrefix(a.Why, plan.ErrLacks.Error()) }) {
+		otherwise = "--detach to wait for them"
+	}
+	return c.Return(vm.String("no answer from " + missing.String() + ". Use --partial to answer without them, or " + otherwise))
 }
