@@ -26,7 +26,7 @@ func TestHeavyAgentsTakeTurnsAtMemory(t *testing.T) {
 		end
 		for _, child in ipairs(children) do sum = sum + select(2, agent.join(child)) end
 		return sum, store.get("done")`), "1000\n40\n")
-	if peak := hq.PeakMiB(); peak >= 500 {
+	if peak := hq.Usage().Peak >> 20; peak >= 500 {
 		t.Errorf("agents of 1,000 MiB in all took %d MiB at once", peak)
 	}
 }

@@ -41,7 +41,7 @@ func TestTenMillionRowsStreamInBoundedMemory(t *testing.T) {
 	hostdtest.Eventually(t, "the meter counts rows", func() bool { return strings.Contains(p.screen(), "answering: ") })
 	p.press("10000001\nended with 0")
 	for _, h := range []*hostdtest.Host{s.hq, s.a, s.b} {
-		if peak := h.PeakMiB(); peak > 200 {
+		if peak := h.Usage().Peak >> 20; peak > 200 {
 			t.Errorf("%s grew to %d MiB", h.Name, peak)
 		}
 	}

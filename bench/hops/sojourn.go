@@ -70,30 +70,20 @@ func bigAgent(t hostdtest.TB) {
 	row("a small agent's hop while that one circles", milliseconds(beside), "alone "+milliseconds(alone), fmt.Sprintf("%.1f×", beside/alone), "not held up")
 }
 
-// procField reads a number from /proc/PID/file, the nth word after the marker.
-func procField(t hostdtest.TB, h *hostdtest.Host, file, marker string, n int) float64 {
-	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", h.PID(), file))
-	check(t, err)
-	_, rest, _ := strings.Cut(string(data), marker)
-	value, err := strconv.ParseFloat(strings.Fields(rest)[n], 64)
-	check(t, err)
-	return value
-}
-
-func resident(t hostdtest.TB, h *hostdtest.Host) string {
-	return fmt.Sprintf("%.0f MB", procField(t, h, "status", "VmRSS:", 0)*1024/1e6)
+func resident(h *hostdtest.Host) string {
+	return fmt.Sprintf("%.0f MB", float64(h.Usage().Resident)/1e6)
 }
 
 func sleepers(t hostdtest.TB) {
 	h := hostdtest.New(t).Add("a")
 	h.Run("run", "-e", `for i = 1, 1e5 do agent.spawn(function() agent.sleep(1e6 + i) end) end agent.sleep(1)`)
 	time.Sleep(12 * time.Second)
-	row("100,000 sleeping agents", resident(t, h), "", "", "under 200 MB")
+	row("100,000 sleeping agents", resident(h), "", "", "under 200 MB")
 	h.Kill()
 	began := time.Now()
 	h.Start()
 	h.Run("run", "-e", "return 1")
-	row("serving them again after kill -9", fmt.Sprintf("%.2f s, %s", time.Since(began).Seconds(), resident(t, h)), "", "", "under 3 s")
+	row("serving them again after kill -9", fmt.Sprintf("%.2f s, %s", time.Since(began).Seconds(), resident(h)), "", "", "under 3 s")
 	began = time.Now()
 	listed := strings.Count(h.Run("ps", "--format", "csv"), "sleeping")
 	row(fmt.Sprintf("`ps` of all %d", listed), fmt.Sprintf("%.2f s", time.Since(began).Seconds()), "", "", "")
@@ -104,20 +94,11 @@ func idleHost(t hostdtest.TB) {
 	hosts := threeHosts(t)
 	timeTour(hosts[0], 1, 1, stateSize)
 	h := hosts[0]
-	// The process's own count is in ticks of 10 ms, which is a tenth of the target here.
-	cpu := func() (nanoseconds float64) {
-		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", h.PID()))
-		check(t, err)
-		for _, thread := range threads {
-			nanoseconds += procField(t, h, "task/"+thread.Name()+"/schedstat", "", 0)
-		}
-		return nanoseconds
-	}
 	time.Sleep(settle)
-	before := cpu()
+	before := h.Usage().CPU
 	time.Sleep(watch)
-	share := (cpu() - before) / float64(watch)
-	row("an idle host with two peers", fmt.Sprintf("%s, %.2f%% of a core", resident(t, h), 100*share), "", "", "under 40 MB and 0.5%")
+	share := float64(h.Usage().CPU-before) / float64(watch)
+	row("an idle host with two peers", fmt.Sprintf("%s, %.2f%% of a core", resident(h), 100*share), "", "", "under 40 MB and 0.5%")
 }
 
 // stayingLevel shows memory and disk after each of three million hops.
@@ -133,6 +114,6 @@ func stayingLevel(t hostdtest.TB) {
 			}
 			return nil
 		}))
-		row(fmt.Sprintf("a host after %d million hops", million), fmt.Sprintf("%s, %.0f MB of tables", resident(t, hosts[1]), float64(size)/1e6), "", "", "level")
+		row(fmt.Sprintf("a host after %d million hops", million), fmt.Sprintf("%s, %.0f MB of tables", resident(hosts[1]), float64(size)/1e6), "", "", "level")
 	}
 }

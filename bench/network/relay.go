@@ -2,11 +2,10 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
 	"github.com/sojourn-agents/sojourn/transport"
 )
 
@@ -15,15 +14,15 @@ func relay(f *fleet) {
 	hq := f.spawn(f.found("hq", transport.Config{}))
 	token := hq.ask("invite")
 	laptop := f.open(f.join(token, "laptop", transport.Config{}))
-	before, began := hq.peakMemory(), time.Now()
+	before, began := hq.usage().Peak, time.Now()
 	f.crowd(token, *visitors)
 	joined := time.Since(began)
 
 	const watched = 12 * time.Second // one round of heartbeats
 	time.Sleep(watched)              // new links probe their paths at first
-	cpu := hq.cpu()
+	cpu := hq.usage().CPU
 	time.Sleep(watched)
-	cpu = hq.cpu() - cpu
+	cpu = hq.usage().CPU - cpu
 
 	began = time.Now()
 	reached := 0
@@ -38,22 +37,8 @@ func relay(f *fleet) {
 	}
 	row(fmt.Sprintf("join and start %d dial-out hosts in one process", *visitors), joined.Round(time.Millisecond).String(), "")
 	row("of those, reached from another through one relay", fmt.Sprintf("%d, in %v", reached, time.Since(began).Round(time.Millisecond)), "all")
-	row("the relay's peak memory for each, with a tunnel to each", fmt.Sprintf("%d KB", (hq.peakMemory()-before) / *visitors), "under 1 MB")
+	row("the relay's peak memory for each, with a tunnel to each", fmt.Sprintf("%d KB", int(hq.usage().Peak-before)/1024 / *visitors), "under 1 MB")
 	row("the relay's CPU while they are idle", fmt.Sprintf("%.2f%% of a core", 100*cpu.Seconds()/watched.Seconds()), "under 0.5%")
 }
 
-// peakMemory is in kilobytes.
-func (c *child) peakMemory() (kb int) {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", c.cmd.Process.Pid)))), "VmHWM:")
-	must(fmt.Sscan(rest, &kb))
-	return kb
-}
-
-func (c *child) cpu() (total time.Duration) {
-	for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", c.cmd.Process.Pid))) {
-		var running int64
-		must(fmt.Sscan(string(must(os.ReadFile(thread))), &running))
-		total += time.Duration(running)
-	}
-	return total
-}
+func (c *child) usage() hostdtest.Usage { return must(hostdtest.UsageOf(c.cmd.Process.Pid)) }

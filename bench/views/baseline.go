@@ -13,6 +13,7 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 
+	"github.com/sojourn-agents/sojourn/hostd/hostdtest"
 	"github.com/sojourn-agents/sojourn/transport"
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
@@ -129,10 +130,10 @@ func (b *baseline) cost(w workload, dimensions int) cost {
 	}
 	commit(5000) // This opens its links and makes its groups.
 	await()
-	before := cost{cpu(b.warehouse.Process.Pid), b.traffic()}
+	before := cost{must(hostdtest.UsageOf(b.warehouse.Process.Pid)).CPU, b.traffic()}
 	w.run(commit)
 	await()
-	return cost{cpu(b.warehouse.Process.Pid) - before.cpu, b.traffic() - before.bytes}
+	return cost{must(hostdtest.UsageOf(b.warehouse.Process.Pid)).CPU - before.cpu, b.traffic() - before.bytes}
 }
 
 // serveBaseline is the baseline's warehouse, until its standard input ends.

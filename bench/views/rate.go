@@ -49,7 +49,7 @@ func measureRates(s *star) {
 		syncDisk()
 		var before []time.Duration
 		for _, host := range s.hosts {
-			before = append(before, cpu(host.PID()))
+			before = append(before, host.Usage().CPU)
 		}
 		start := time.Now()
 		rows := repeat(size, func() { s.write(size) })
@@ -58,7 +58,7 @@ func measureRates(s *star) {
 		shown := rows / time.Since(start).Seconds()
 		for i, host := range s.hosts {
 			if *verbose {
-				t.Logf("%s: %.2f µs a row", host.Name, (cpu(host.PID())-before[i]).Seconds()*1e6/rows)
+				t.Logf("%s: %.2f µs a row", host.Name, (host.Usage().CPU-before[i]).Seconds()*1e6/rows)
 			}
 		}
 		what := fmt.Sprintf("transactions of %d", size)

@@ -32,7 +32,7 @@ func command(h *hostdtest.Host, args ...string) time.Duration {
 	return timed(func() { h.Run(args...) })
 }
 
-func memory(h *hostdtest.Host) string { return fmt.Sprint(h.PeakMiB(), " MiB") }
+func memory(h *hostdtest.Host) string { return fmt.Sprint(h.Usage().Peak>>20, " MiB") }
 
 func brief(d time.Duration) string { return d.Round(time.Millisecond).String() }
 

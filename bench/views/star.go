@@ -4,9 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
@@ -202,14 +200,4 @@ func (s *star) execLatency() time.Duration {
 	start := time.Now()
 	check(control.Exec.Call(background, s.hosts[1].Dir, sql, control.Terminal{Output: io.Discard}))
 	return s.await(100 * time.Microsecond).Sub(start)
-}
-
-// cpu is the processor time that a process has had.
-func cpu(pid int) (total time.Duration) {
-	for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))) {
-		if text, err := os.ReadFile(path); err == nil { // A thread may have ended.
-			total += time.Duration(must(strconv.ParseInt(strings.Fields(string(text))[0], 10, 64)))
-		}
-	}
-	return total
 }

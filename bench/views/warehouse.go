@@ -48,10 +48,10 @@ func (s *star) cost(w workload) cost {
 	idle := s.traffic()
 	bytes := s.traffic()
 	idle = bytes - idle // what asking costs
-	before := cpu(s.hosts[0].PID())
+	before := s.hosts[0].Usage().CPU
 	w.run(s.write)
 	s.await(2 * time.Millisecond)
-	return cost{cpu(s.hosts[0].PID()) - before, s.traffic() - bytes - idle}
+	return cost{s.hosts[0].Usage().CPU - before, s.traffic() - bytes - idle}
 }
 
 func measureWarehouse() {

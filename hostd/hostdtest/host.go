@@ -3,7 +3,6 @@ package hostdtest
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -82,17 +81,6 @@ func (h *Host) Kill() {
 
 // PID is the process id of the daemon.
 func (h *Host) PID() int { return h.daemon.Process.Pid }
-
-// PeakMiB is the most that the daemon has had resident. It works on Linux only.
-func (h *Host) PeakMiB() int {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", h.PID()))
-	must(h.fleet.t, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	var kilobytes int
-	_, err = fmt.Sscan(rest, &kilobytes)
-	must(h.fleet.t, err)
-	return kilobytes >> 10
-}
 
 // Log is all that the host's daemons have logged.
 func (h *Host) Log() string {
