@@ -158,6 +158,30 @@ func TestBrokenViewsSaySoAndMend(t *testing.T) {
 	}
 }
 
+func TestSQLThatExhaustsSQLiteBreaksOnlyItsView(t *testing.T) {
+	f := newFleet(t)
+	f.addShop("shop")
+	const greedy, deep = "quantity = 900000000", "note = replace(printf('%.*c', 20000, 'x'), 'x', '%a')"
+	const harmless = "quantity = 1, note = 'a'"
+	f.exec("shop", "UPDATE orders SET "+harmless)
+	// An expression over an aggregate is worked out at the warehouse, and any other at the source.
+	for _, c := range []struct{ value, cause, symptom string }{
+		{"length(zeroblob(quantity) || 'x')", greedy, "MiB of memory"},
+		{"length(zeroblob(max(quantity)) || 'x')", greedy, "MiB of memory"},
+		{"replace(note, '%', '') LIKE note", deep, "nested too deeply"},
+		{"replace(min(note), '%', '') LIKE min(note)", deep, "nested too deeply"},
+	} {
+		sql := "SELECT " + c.value + " AS n FROM orders"
+		f.create("v", sql)
+		f.exec("shop", "UPDATE orders SET "+c.cause+" WHERE id = 1")
+		fleettest.Eventually(t, sql+" is broken", func() bool { return strings.Contains(f.status("v").Problem, c.symptom) })
+		f.exec("shop", "UPDATE orders SET "+harmless)
+		f.agrees("v", sql)
+		_, err := f.views().Drop(f.ctx, "v")
+		f.check(err)
+	}
+}
+
 func TestOfflineShopHoldsBackOnlyItself(t *testing.T) {
 	f := newChain(t)
 	const sql = "SELECT o._host AS shop, sum(o.quantity * p.price) AS revenue FROM orders o JOIN products p ON p.id = o.product GROUP BY 1"
@@ -349,6 +373,8 @@ func TestCreateRefuses(t *testing.T) {
 		f.refuses(f.views().Create(f.ctx, view.Definition{Name: c.name, SQL: c.sql}), c.want)
 	}
 	f.refuses(f.views().Create(f.ctx, view.Definition{Name: "v", SQL: "SELECT 1", Into: filepath.Join(t.TempDir(), "no", "such.db")}), "no such file")
+	const greedy = "SELECT a.id FROM orders a, orders b WHERE length(zeroblob(900000000) || a._host || b._host)"
+	f.refuses(f.views().Create(f.ctx, view.Definition{Name: "v", SQL: greedy, AcrossHosts: true}), "MiB of memory")
 	f.refuses(f.builtin["depot"].Views.Create(f.ctx, view.Definition{Name: "v", SQL: "SELECT 1"}), "admin")
 	f.refuses(f.views().Sync(f.ctx, "takn"), `did you mean "taken"`)
 	if n := len(f.views().List()); n != 1 {

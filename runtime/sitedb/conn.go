@@ -62,6 +62,21 @@ func openSQLite(uri, pragmas string) (*sqlite3.Conn, error) {
 	return c, nil
 }
 
+// CloseConn closes a connection and its statements, even one that has run out of memory.
+func CloseConn(c *sqlite3.Conn) error {
+	for _, s := range slices.Collect(c.Stmts()) {
+		_ = closeStatement(s) // it only repeats the statement's last error
+	}
+	return c.Close()
+}
+
+// A statement that panicked does so again as it closes. If that left the others open, the connection
+// would stay open too, with its locks.
+func closeStatement(s *sqlite3.Stmt) (err error) {
+	defer Guard(&err)
+	return s.Close()
+}
+
 // conn is a SQLite connection with a statement cache and an authorizer.
 type conn struct {
 	*sqlite3.Conn
@@ -106,14 +121,7 @@ func openConn(key, uri, pragmas string) (*conn, error) {
 	return c, nil
 }
 
-func (c *conn) close() {
-	var err error
-	defer func() { _ = c.Close() }()
-	defer Guard(&err)
-	for _, s := range slices.Collect(c.Stmts()) {
-		_ = s.Close()
-	}
-}
+func (c *conn) close() { _ = CloseConn(c.Conn) }
 
 // policyFor returns the policy for a caller's statements, or nil if it is trusted.
 func (c *conn) policyFor(who caller, config Config) *policy {

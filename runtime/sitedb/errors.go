@@ -27,7 +27,7 @@ var (
 var stackOverflow = regexp.MustCompile(`^runtime error: .* out of range \[:?4294\d{6}\b`)
 
 // Guard, when deferred, turns the panics with which SQLite reports the end of its
-// heap or its stack into ErrMemory. The connection must then be closed.
+// heap or its stack into ErrMemory. The connection is then fit only for CloseConn.
 func Guard(err *error) {
 	switch r := recover(); {
 	case r == nil:

@@ -240,6 +240,23 @@ func session(t *testing.T, path string) (do func(sql string)) {
 	}
 }
 
+func TestGreedyWriteGivesUpTheLock(t *testing.T) {
+	db := open(t, Config{})
+	run(t, db, "CREATE TABLE t (n); INSERT INTO t VALUES (0)")
+	write := func(step uint64, size int64) error {
+		_, err := db.WriteOnce(t.Context(), "a", step, []Statement{{"UPDATE t SET n = length(randomblob(?))", []Value{Int(size)}}})
+		return err
+	}
+	// These leave it in the cache, among other statements.
+	check(t, write(1, 1))
+	check(t, write(2, 2))
+	if err := write(3, 900_000_000); !errors.Is(err, ErrMemory) {
+		t.Fatalf("a greedy write gave %v", err)
+	}
+	check(t, write(4, 4))
+	expect(t, db, "SELECT n FROM t", "4")
+}
+
 func TestLockedFile(t *testing.T) {
 	t.Parallel()
 	path := existingFile(t, "CREATE TABLE t (x); INSERT INTO t VALUES (1)")

@@ -61,7 +61,7 @@ func (db *scratch) release(reusable bool) {
 			default:
 			}
 		}
-		_ = db.Close()
+		_ = sitedb.CloseConn(db.Conn)
 	}()
 	defer sitedb.Guard(&failed)
 	clean := reusable

@@ -70,7 +70,8 @@ func (p *part) assign(sites Sites, limit int) (all [][]string, err error) {
 			return nil, err
 		}
 		defer func() { _ = conn.Close() }()
-		allowed = func(assignment []string) (bool, error) {
+		allowed = func(assignment []string) (_ bool, err error) {
+			defer sitedb.Guard(&err)
 			var args []sitedb.Value
 			for _, site := range assignment {
 				args = append(args, sitedb.Text(site))

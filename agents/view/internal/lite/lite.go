@@ -63,8 +63,8 @@ func (c *Conn) Forget() {
 
 // Close closes the connection.
 func (c *Conn) Close() error {
-	c.Forget()
-	return c.Conn.Close()
+	clear(c.statements)
+	return sitedb.CloseConn(c.Conn)
 }
 
 // Statement returns sql prepared, with args bound. Arguments that sql has no place for are ignored.

@@ -174,6 +174,9 @@ func (s *Shadow) Run(ctx context.Context, t Term, leg *join.Leg, inputs []batch.
 	if _, _, gone := s.state.Load().arguments(t, leg); gone != nil {
 		return 0, gone
 	}
+	if errors.Is(err, sitedb.ErrMemory) {
+		return 0, SQLError{err}
+	}
 	return rows, err
 }
 
