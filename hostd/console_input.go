@@ -55,10 +55,9 @@ func unfinishedSQL(sql string) bool {
 	if err != nil {
 		return false
 	}
-	defer func() { _ = db.Close() }()
-	statement, _, err := db.Prepare(sql)
-	if err == nil {
-		_ = statement.Close()
+	defer func() { _ = sitedb.CloseConn(db) }()
+	defer sitedb.Guard(&err) // Only a whole statement gets far enough to panic.
+	if _, _, err = db.Prepare(sql); err == nil {
 		return false
 	}
 	return strings.Contains(err.Error(), "incomplete input") || strings.Contains(err.Error(), `unrecognized token: "'`)

@@ -14,7 +14,7 @@ func TestConsoleEntries(t *testing.T) {
 	want := []string{
 		"x\n", "x +\n1\n", "function f()\n  return 1\nend\n", "s = [[\n]]\n", "x = = 1\n", ".ps --all\n",
 		"SELECT 1\n", "select('#', 1)\n", "select a\nfrom t\nwhere b =\n2\n", "limit = 3\n",
-		"t = {\n1,\n} -- a,\n", ".run f.lua a,\n",
+		"t = {\n1,\n} -- a,\n", ".run f.lua a,\n", "SELECT 1" + strings.Repeat(" + 1", 600) + ";\n",
 		"WITH t AS (\nSELECT 'a\nb')\nSELECT * FROM t;\n", "if x then",
 	}
 	var got []string
