@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -79,6 +81,8 @@ type Catalog struct {
 	host   *runtime.Host
 	node   *transport.Node
 	memory *runtime.Shelf
+
+	cutOffSince atomic.Pointer[time.Time] // from the directory, as far as look-ups have shown
 
 	mu      sync.Mutex
 	digests map[string]*digestEntry // by folded table name

@@ -115,11 +115,21 @@ func (c *Catalog) refresh(ctx context.Context, table Table) (Table, error) {
 	}
 	before := table.Digest
 	answer, err := c.ask(ctx, table.Primary, describeRequest{Tables: []string{table.Name}, Digests: true})
+	if err == nil {
+		c.cutOffSince.Store(nil)
+	}
 	switch {
 	case ctx.Err() != nil:
 		return table, ctx.Err()
 	case err != nil:
-		digests, _ := published[[]shape](ctx, c, table.Primary, digestTopic)
+		if _, err := c.node.Member(table.Primary); err != nil {
+			return table, nil // it has left, and its records with it
+		}
+		digests, err := c.publishedDigests(ctx, table.Primary)
+		if err != nil {
+			table.Digest.Sum = [2]uint64{} // what this host remembers may be outdated, so no copy is known to match
+			return table, ctx.Err()
+		}
 		for _, last := range digests {
 			if sitedb.FoldName(last.Name) == sitedb.FoldName(table.Name) && last.Digest.after(table.Digest) {
 				table.Digest = last.Digest

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -22,15 +23,38 @@ const (
 	publishPause = 50 * time.Millisecond // the least, so that a burst of writes is one change
 )
 
-func published[T any](ctx context.Context, c *Catalog, host, topic string) (value T, ok bool) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+const (
+	lookupTimeout = 5 * time.Second // outlasts a keeper's wait for another that has just died
+	relayChange   = 5 * time.Second // from losing one to being attached to the next
+)
+
+// published gives what a host last left in the directory, or nil if it left nothing.
+func published[T any](ctx context.Context, c *Catalog, host, topic string) (*T, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	data, err := c.node.Lookup(ctx, host, topic)
 	if err != nil || data == nil {
-		return value, false
+		return nil, err
 	}
-	value, err = wire.Unmarshal[T](data)
-	return value, err == nil
+	value, err := wire.Unmarshal[T](data)
+	return &value, err
+}
+
+// publishedDigests waits for the directory if it has only just gone out of reach, as it does when
+// the primary was this host's relay too.
+func (c *Catalog) publishedDigests(ctx context.Context, primary string) ([]shape, error) {
+	for {
+		digests, err := published[[]shape](ctx, c, primary, digestTopic)
+		if err == nil {
+			c.cutOffSince.Store(nil)
+			return *cmp.Or(digests, new([]shape)), nil
+		}
+		c.cutOffSince.CompareAndSwap(nil, new(time.Now()))
+		if since := c.cutOffSince.Load(); ctx.Err() != nil || since != nil && time.Since(*since) > relayChange {
+			return nil, err
+		}
+		time.Sleep(relayChange / 50)
+	}
 }
 
 // publish keeps this host's records in the directory up to date.

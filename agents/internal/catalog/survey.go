@@ -68,7 +68,9 @@ func (c *Catalog) survey(ctx context.Context, hosts []string, request describeRe
 		s.description, s.trouble = c.ask(ctx, s.name, request)
 		s.known = s.trouble == nil
 		if !s.known {
-			s.description, s.known = published[description](ctx, c, s.name, schemaTopic)
+			if last, err := published[description](ctx, c, s.name, schemaTopic); err == nil && last != nil {
+				s.description, s.known = *last, true
+			}
 		}
 	})
 	return found
