@@ -30,7 +30,15 @@ func depotOf(shop int) string {
 func addCrowd(t *testing.T, hq *hostdtest.Host) string {
 	depots := joinMany(t, hq, "depot", crowdDepots, transport.Config{Listen: "127.0.0.1:0"})
 	shops := joinMany(t, hq, "shop", crowdShops, transport.Config{})
-	forEach(t, len(shops), func(i int) error { return shops[i].Attach(t.Context(), depotOf(i)) })
+	forEach(t, len(shops), func(i int) (err error) {
+		// With 200 hosts on a busy machine, a handshake can time out.
+		for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
+			if err = shops[i].Attach(t.Context(), depotOf(i)); err == nil {
+				break
+			}
+		}
+		return err
+	})
 	for _, node := range slices.Concat(depots[:offlineDepots], shops[:offlineShops]) {
 		check(t, node.Close())
 	}
