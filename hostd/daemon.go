@@ -108,6 +108,11 @@ func (d *daemon) close() error {
 
 // await runs work, and meanwhile keeps telling the user what describe says is holding it up.
 func await(r *control.Reply, describe func() string, work func() error) error {
+	return meanwhile(func() { r.Progress(control.Progress{Label: describe()}) }, work)
+}
+
+// meanwhile runs work, and calls check each second until that ends.
+func meanwhile(check func(), work func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- work() }()
 	for tick := time.Tick(time.Second); ; {
@@ -115,7 +120,7 @@ func await(r *control.Reply, describe func() string, work func() error) error {
 		case err := <-done:
 			return err
 		case <-tick:
-			r.Progress(control.Progress{Label: describe()})
+			check()
 		}
 	}
 }

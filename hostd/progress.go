@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/sojourn-agents/sojourn/agents/query"
 	"github.com/sojourn-agents/sojourn/hostd/control"
@@ -33,7 +34,20 @@ func (d *daemon) progress(ctx context.Context, req control.AgentRequest, r *cont
 	if trace.Error != "" {
 		r.Notef("It failed: %s", trace.Error)
 	}
+	if trace.Job == query.ExecJob && trace.End.IsZero() {
+		d.noteHeldWrites(r, map[runtime.ID]bool{})
+	}
 	return d.listSites(trace, r)
+}
+
+// noteHeldWrites names the agents of exec --on that wait for an admin, and adds them to those told.
+func (d *daemon) noteHeldWrites(r *control.Reply, told map[runtime.ID]bool) {
+	for _, agent := range d.host.Agents() {
+		if agent.Label == string(query.ExecJob) && (agent.State == "lost" || agent.State == "revived") && !told[agent.ID] {
+			told[agent.ID] = true
+			r.Notef("Agent %s of an exec --on is %s: %s. Later commands for its sites wait until you resume or kill it.", agent.ID, agent.State, agent.Why)
+		}
+	}
 }
 
 func (d *daemon) listSites(trace query.Trace, r *control.Reply) error {
@@ -87,7 +101,19 @@ func (d *daemon) execOn(ctx context.Context, req control.ExecOnRequest, r *contr
 }
 
 func (d *daemon) awaitExec(ctx context.Context, id runtime.ID, r *control.Reply) error {
-	trace, err := d.agents.Queries.AwaitExec(ctx, id, showTasks(r))
+	var trace query.Trace
+	told, looked := map[runtime.ID]bool{}, time.Time{}
+	look := func() {
+		const every = 30 * time.Second // it may ask a relay, over a metered link
+		if time.Since(looked) > every {
+			looked = time.Now()
+			d.noteHeldWrites(r, told)
+		}
+	}
+	err := meanwhile(look, func() (err error) {
+		trace, err = d.agents.Queries.AwaitExec(ctx, id, showTasks(r))
+		return err
+	})
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("interrupted, but the command stands. Follow it with hostd progress %s, or stop it with hostd kill %[1]s", id)
 	}

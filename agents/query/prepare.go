@@ -120,7 +120,7 @@ func (s *Service) hintAtNewColumns(ctx context.Context, o order, failure error) 
 	if _, err := o.replan(nil); err != nil {
 		return failure
 	}
-	return fmt.Errorf("%w (it was added after the table was declared; declare it again: %s)", failure, fix)
+	return fmt.Errorf("%w (a holder has it, but the declaration does not; once most holders do, declare it again: %s)", failure, fix)
 }
 
 func (o order) table(name string) *catalog.Table {
