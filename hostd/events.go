@@ -13,6 +13,7 @@ import (
 
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/hostd/table"
+	"github.com/sojourn-agents/sojourn/runtime"
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
@@ -107,7 +108,10 @@ func (s *session) conclude(last control.Event, f eventFlags) error {
 }
 
 func describeTrouble(e control.Event) string {
-	if e.Kind == control.Helped {
+	switch {
+	case e.Kind == control.Helped && e.Text == runtime.OutputLost:
+		return fmt.Sprintf("agent %s: %s", e.Agent, e.Text)
+	case e.Kind == control.Helped:
 		return fmt.Sprintf("agent %s needs help at %s: %s\nTo answer: hostd resume %[1]s", e.Agent, e.Host, e.Text)
 	}
 	return strings.TrimSpace(fmt.Sprintf("agent %s failed at %s: %s\n%s", e.Agent, e.Host, e.Text, e.Traceback))

@@ -25,6 +25,9 @@ const (
 	Failed   = core.Failed
 )
 
+// OutputLost is the text of a Helped event that marks a gap in a log, and needs no answer.
+const OutputLost = core.OutputLost
+
 // Event is something that an agent did.
 type Event struct {
 	Kind      EventKind

@@ -242,8 +242,12 @@ func (h *Host) Drain(on bool) error { return h.durably(h.core.Drain(on)) }
 
 // Recover starts a new incarnation after a restore, and holds every agent here for an admin to judge.
 func (h *Host) Recover() error {
+	var peers []string
+	for _, member := range h.node.Members() {
+		peers = append(peers, member.Name)
+	}
 	// The first commit makes the incarnation durable, and the second that it may be used.
-	return h.durably(h.durably(h.core.Recover()))
+	return h.durably(h.durably(h.core.Recover(peers)))
 }
 
 func (h *Host) durably(err error) error {

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sojourn-agents/sojourn/runtime"
 	"github.com/sojourn-agents/sojourn/runtime/fleettest"
@@ -105,4 +107,93 @@ func TestARestoredHostRepeatsNoMail(t *testing.T) {
 	must(t, hq.Send(ctx, reader, vm.String("next")))
 	must(t, hq.Resume(ctx, reader, "", vm.Nil))
 	equal(t, result(t, f, "hq", reader), "\"once\"\n\"next\"\n\"hq\"")
+}
+
+// acknowledgeAll leaves the peers nothing to tell hq again, since a new link starts with an acknowledgement.
+func acknowledgeAll(f *fleettest.Fleet, peers ...string) (hq *runtime.Host) {
+	for range 2 {
+		f.Stop("hq")
+		hq = f.Start("hq")
+		for _, peer := range peers {
+			f.Run(peer, `agent.go("hq")`)
+		}
+	}
+	return hq
+}
+
+func TestARestoredHomeFindsItsAgentsAgain(t *testing.T) {
+	f := fleet(t, "a", "b")
+	hq, ctx := f.Host("hq"), patient(t)
+	const mover = `agent.go("a") agent.receive() agent.go("b") return agent.receive()`
+	moved, away := f.Launch("hq", mover), f.Launch("hq", mover)
+	ended := f.Launch("hq", `agent.go("a") agent.receive()`)
+	for _, id := range []runtime.ID{moved, away, ended} {
+		reaches(t, hq, id, "a waiting")
+	}
+	hq = acknowledgeAll(f, "a")
+	var backup bytes.Buffer
+	must(t, hq.Backup(ctx, &backup))
+	later := f.Launch("hq", `agent.go("b") return agent.receive()`)
+	for _, id := range []runtime.ID{moved, away, ended} {
+		must(t, hq.Send(ctx, id, vm.Number(1)))
+	}
+	result(t, f, "hq", ended)
+	for _, id := range []runtime.ID{moved, away, later} {
+		reaches(t, hq, id, "b waiting")
+	}
+	acknowledgeAll(f, "a", "b")
+
+	f.Stop("b")
+	f.Stop("hq")
+	must(t, runtime.Restore(f.Dir("hq"), &backup))
+	hq = f.Start("hq")
+	must(t, hq.Recover())
+	for _, id := range []runtime.ID{ended, away} {
+		reaches(t, hq, id, "a unheard")
+		must(t, hq.Kill(ctx, id))
+		_, err := f.Wait("hq", id)
+		failsWith(t, err, "killed by hq")
+	}
+
+	f.Start("b")
+	for _, id := range []runtime.ID{moved, later} {
+		reaches(t, hq, id, "b waiting")
+		must(t, hq.Send(ctx, id, vm.Number(2)))
+		equal(t, result(t, f, "hq", id), "2\n\"hq\"")
+	}
+	fleettest.Eventually(t, "the one that was written off is killed", func() bool {
+		agents, unreachable := hq.FleetAgents(ctx)
+		return unreachable == nil && !slices.ContainsFunc(agents, func(a runtime.Agent) bool { return a.ID == away })
+	})
+}
+
+func TestARestoredHomeAsksItsPeers(t *testing.T) {
+	f := fleet(t, "a")
+	hq, ctx := f.Host("hq"), patient(t)
+	var backup bytes.Buffer
+	must(t, hq.Backup(ctx, &backup))
+	waiter := f.Launch("hq", `agent.go("a") return agent.receive()`)
+	parent := f.Launch("hq", `agent.spawn(function() agent.go("a") agent.receive() agent.send(agent.parent(), 1) end) agent.receive()`)
+	child := runtime.ID(strings.Replace(string(parent), "@", ".1@", 1))
+	reaches(t, hq, waiter, "a waiting")
+	reaches(t, hq, child, "a waiting")
+	acknowledgeAll(f, "a")
+	time.Sleep(100 * time.Millisecond) // for the last hop's acknowledgement, or a would call hq unasked
+
+	f.Stop("hq")
+	must(t, runtime.Restore(f.Dir("hq"), &backup))
+	hq = f.Start("hq")
+	must(t, hq.Recover())
+	reaches(t, hq, waiter, "a waiting")
+	must(t, hq.Send(ctx, waiter, vm.Number(2)))
+	equal(t, result(t, f, "hq", waiter), "2\n\"hq\"")
+
+	// The parent went down with the home, which learns of it only from the child's letter.
+	reaches(t, hq, child, "a waiting")
+	must(t, hq.Send(ctx, child, vm.Number(1)))
+	reaches(t, hq, parent, " unheard")
+	must(t, hq.Kill(ctx, parent))
+	if left := hq.Agents(); len(left) > 0 {
+		t.Errorf("still listed: %v", left)
+	}
 }

@@ -81,6 +81,9 @@ func (h *Host) ledgerOf(id ID) *ledger {
 		return nil
 	}
 	l := &ledger{ledgerRecord: ledgerRecord{Seen: sighting{ID: id, Origin: f.Origin}, Gaps: f.Adopted}}
+	if f.Adopted && id.Parent() == "" {
+		l.Seen.Status = h.unheard()
+	}
 	h.ledgers.add(id, l)
 	h.ledgerChanged(l)
 	return l
@@ -142,6 +145,10 @@ func (h *Host) onSighting(from string, s *sighting) {
 	case l == nil && s.Origin.Transient && !h.hasEnded(s.ID):
 		h.sendOrders(from, s.ID, Order{Kind: Kill, By: h.Name})
 	case l == nil:
+		// It may have been written off while it was unheard.
+		if by := h.killer(s.ID); by != "" {
+			h.sendOrders(from, s.ID, Order{Kind: Kill, By: by})
+		}
 	case s.Suspect:
 		l.Suspect = from
 		h.ledgerChanged(l)

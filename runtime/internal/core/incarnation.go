@@ -84,6 +84,7 @@ func (h *Host) meet(c *channel, s *Session, incarnation uint64) error {
 	}
 	h.recall(c, hold{holdLost, c.peer + " was recovered or replaced before it answered"})
 	h.skipLostReports()
+	h.sightAgain(c.peer)
 	return nil
 }
 
@@ -138,8 +139,9 @@ func (h *Host) rosterChanged() {
 }
 
 // Recover starts a new incarnation. Every agent here may have a twin that went
-// on in the lost future, so each is held until an admin resumes or kills it.
-func (h *Host) Recover() error {
+// on in the lost future, so each is held until an admin resumes or kills it. The peers are
+// greeted, since each that meets the new incarnation says which agents of this home it has.
+func (h *Host) Recover(peers []string) error {
 	return h.try(func() error {
 		revived := hold{holdRevived, h.Name + " was recovered; resume it only if it has not run on elsewhere"}
 		h.self.Incarnation, h.self.Stale = h.newIncarnation(), h.Name+" is being recovered"
@@ -159,8 +161,13 @@ func (h *Host) Recover() error {
 		}
 		h.reviveLetters()
 		for l := range h.ledgers.all() {
-			l.Gaps = true
+			if l.Gaps = true; h.agents.byID[l.Seen.ID] == nil {
+				l.Seen.Status = h.unheard()
+			}
 			h.ledgerChanged(l)
+		}
+		for _, peer := range peers {
+			h.send(peer, &message{})
 		}
 		h.saveSelf()
 		// No peer may meet the new incarnation before it is on disk.

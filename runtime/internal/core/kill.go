@@ -29,7 +29,9 @@ func (h *Host) condemn(id ID, l *ledger, o Order) {
 	}
 	var lives []sighting
 	for kin := range h.ledgers.within(id) {
-		if seen := kin.Seen; h.agents.byID[seen.ID] == nil && (seen.Suspect || seen.At.Host != "" && h.isGone(seen.At)) {
+		seen := kin.Seen
+		lost := seen.Suspect || seen.Status.State == stateUnheard || seen.At.Host != "" && h.isGone(seen.At)
+		if lost && h.agents.byID[seen.ID] == nil {
 			h.writeOff(kin, o.By)
 		} else {
 			lives = append(lives, seen)
@@ -38,10 +40,13 @@ func (h *Host) condemn(id ID, l *ledger, o Order) {
 	h.killSighted(id, lives, o.By)
 }
 
-// writeOff ends, at home, an agent that went down with its host.
+// writeOff ends, at home, an agent that went down with its host, or whose end the home has lost.
 func (h *Host) writeOff(l *ledger, by string) {
 	id := l.Seen.ID
 	end := h.event(id, Failed, fmt.Sprintf("lost with %s, and killed by %s", l.Seen.At.Host, by))
+	if l.Seen.Status.State == stateUnheard {
+		end.Text = fmt.Sprintf("unheard since %s was recovered, and killed by %s", h.Name, by)
+	}
 	l.Gaps = true
 	h.logEarlyReports(id.Root())
 	h.onReport(&report{ID: id, N: l.Logged + 1, Events: []Event{end}, Farewell: &letter{N: anyNumber}})

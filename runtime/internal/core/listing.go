@@ -32,7 +32,7 @@ func (h *Host) hearsay(l *ledger) Listing {
 	seen := l.Seen
 	if seen.At.Host != "" && h.isGone(seen.At) {
 		seen.Status = status{"lost", "its host was revoked or recovered; kill it to end the wait"}
-	} else if seen.At.Host == "" || seen.At.Host == h.Name {
+	} else if (seen.At.Host == "" || seen.At.Host == h.Name) && seen.Status.State != stateUnheard {
 		seen.Status = status{State: "travelling"}
 	}
 	return Listing{

@@ -8,6 +8,9 @@ import (
 	"github.com/sojourn-agents/sojourn/transport/wire"
 )
 
+// OutputLost is the text of a Helped event that marks a gap in a log, and needs no answer.
+const OutputLost = "some output was lost with a host that was revoked or recovered"
+
 // chunk is an entry of a family's log. Ended and Killed name keys that go with the family.
 type chunk struct {
 	Events        []Event
@@ -61,7 +64,7 @@ func (h *Host) logReport(r *report) bool {
 		if !l.Gaps && !h.isGone(r.Previous) {
 			return false
 		}
-		note := h.event(r.ID, Helped, "some output was lost with a host that was revoked or recovered")
+		note := h.event(r.ID, Helped, OutputLost)
 		events = append([]Event{note}, events...)
 	}
 	for _, child := range r.After {

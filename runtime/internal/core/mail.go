@@ -3,6 +3,7 @@ package core
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sojourn-agents/sojourn/transport/wire"
 	"github.com/sojourn-agents/sojourn/vm"
@@ -167,7 +168,8 @@ func (s *Step) takeMail() ([]vm.Value, error) {
 	packed, r.rest = cutItem(r.rest)
 	r.unread.first++
 	value, err := UnpackOne(packed)
-	return []vm.Value{value, vm.String(string(r.unread.from))}, err
+	sender, _, _ := strings.Cut(string(r.unread.from), operatorMark)
+	return []vm.Value{value, vm.String(sender)}, err
 }
 
 func (s *Step) openLetter() {

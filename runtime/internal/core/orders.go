@@ -170,13 +170,18 @@ func (h *Host) whereabouts(l *ledger) string {
 	return l.Seen.At.Host
 }
 
+// operatorMark ends the host's name in the sender of an operator's letter.
+const operatorMark = "#"
+
 func (h *Host) postFromOperator(l *ledger, o Order) {
 	if l.Posted == nil {
 		l.Posted = map[string]uint64{}
 	}
-	l.Posted[o.By]++
+	// A recovered home has lost its count, and under the old name its letters would pass for repeats.
+	from := fmt.Sprintf("%s%s%x", o.By, operatorMark, h.self.Incarnation)
+	l.Posted[from]++
 	h.ledgerChanged(l)
-	h.route(&letter{From: ID(o.By), To: l.Seen.ID, N: l.Posted[o.By], Body: appendItem(nil, o.Value)})
+	h.route(&letter{From: ID(from), To: l.Seen.ID, N: l.Posted[from], Body: appendItem(nil, o.Value)})
 	h.confirm(o.Receipt, "")
 }
 

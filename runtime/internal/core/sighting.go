@@ -28,6 +28,27 @@ func (h *Host) expectSighting(a *agent) {
 
 func (h *Host) expectAck(p *parcel) { h.watch(unseen{parcel: p}) }
 
+// sightAgain is for a home that has forgotten where its agents are.
+func (h *Host) sightAgain(home string) {
+	for a := range h.agents.all() {
+		if a.ID.Home() == home {
+			h.expectSighting(a)
+		}
+	}
+	for p := range h.outbound() {
+		if p.agent.ID.Home() == home {
+			h.expectAck(p)
+		}
+	}
+}
+
+const stateUnheard = "unheard"
+
+// unheard is what a recovered home says of an agent until its next sighting.
+func (h *Host) unheard() status {
+	return status{stateUnheard, "since " + h.Name + " was recovered; unless its host is offline it has ended, so kill it to end the wait"}
+}
+
 func (h *Host) watch(u unseen) {
 	u.since = h.now()
 	h.unseen = append(h.unseen, u)
