@@ -167,6 +167,30 @@ func TestARestoredHomeFindsItsAgentsAgain(t *testing.T) {
 	})
 }
 
+func TestKillingARevivedCopySparesItsTwin(t *testing.T) {
+	f := fleet(t, "a")
+	hq, ctx := f.Host("hq"), patient(t)
+	id := f.Launch("hq", `agent.receive() agent.go("a") while not store.get("go on") do agent.sleep(0.02) end store.put("went on", true)`)
+	reaches(t, hq, id, "hq waiting")
+	hq = acknowledgeAll(f, "a")
+	var backup bytes.Buffer
+	must(t, hq.Backup(ctx, &backup))
+	must(t, hq.Send(ctx, id, vm.Number(1)))
+	reaches(t, hq, id, "a ")
+
+	f.Stop("a")
+	f.Stop("hq")
+	must(t, runtime.Restore(f.Dir("hq"), &backup))
+	hq = f.Start("hq")
+	must(t, hq.Recover())
+	reaches(t, hq, id, "hq revived")
+	must(t, hq.Kill(ctx, id))
+	f.Start("a")
+	// Time for hq to hear of the twin and answer, which it does in order with the hop back.
+	f.Run("a", `agent.sleep(0.3) agent.go("hq") agent.go("a") store.put("go on", true)`)
+	fleettest.Eventually(t, "the twin goes on", func() bool { return f.Run("a", `return store.get("went on")`) == "true" })
+}
+
 func TestARestoredHomeAsksItsPeers(t *testing.T) {
 	f := fleet(t, "a")
 	hq, ctx := f.Host("hq"), patient(t)

@@ -145,9 +145,8 @@ func (h *Host) onSighting(from string, s *sighting) {
 	case l == nil && s.Origin.Transient && !h.hasEnded(s.ID):
 		h.sendOrders(from, s.ID, Order{Kind: Kill, By: h.Name})
 	case l == nil:
-		// It may have been written off while it was unheard.
-		if by := h.killer(s.ID); by != "" {
-			h.sendOrders(from, s.ID, Order{Kind: Kill, By: by})
+		if by, _ := h.journal.Get(prefixEnded + string(s.ID)); len(by) > 0 { // see writeOff
+			h.sendOrders(from, s.ID, Order{Kind: Kill, By: string(by)})
 		}
 	case s.Suspect:
 		l.Suspect = from

@@ -44,12 +44,17 @@ func (h *Host) condemn(id ID, l *ledger, o Order) {
 func (h *Host) writeOff(l *ledger, by string) {
 	id := l.Seen.ID
 	end := h.event(id, Failed, fmt.Sprintf("lost with %s, and killed by %s", l.Seen.At.Host, by))
-	if l.Seen.Status.State == stateUnheard {
+	unheard := l.Seen.Status.State == stateUnheard
+	if unheard {
 		end.Text = fmt.Sprintf("unheard since %s was recovered, and killed by %s", h.Name, by)
 	}
 	l.Gaps = true
 	h.logEarlyReports(id.Root())
 	h.onReport(&report{ID: id, N: l.Logged + 1, Events: []Event{end}, Farewell: &letter{N: anyNumber}})
+	if unheard {
+		// The agent itself was meant, so it dies if it turns up. The twin of a revived copy does not.
+		h.put(prefixEnded+string(id), []byte(by))
+	}
 }
 
 // killer is who killed the agent or an ancestor, or "".

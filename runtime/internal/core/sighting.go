@@ -46,7 +46,7 @@ const stateUnheard = "unheard"
 
 // unheard is what a recovered home says of an agent until its next sighting.
 func (h *Host) unheard() status {
-	return status{stateUnheard, "since " + h.Name + " was recovered; unless its host is offline it has ended, so kill it to end the wait"}
+	return status{stateUnheard, "since " + h.Name + " was recovered; unless its host is offline it has ended, so kill it, with any descendants, to end the wait"}
 }
 
 func (h *Host) watch(u unseen) {
