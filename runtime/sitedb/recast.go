@@ -30,6 +30,6 @@ func (t *Table) CheckRecast(c *Column, declared Affinity, v Value) error {
 	if number.Kind == tabular.Real || number.Kind == tabular.Integer && (declared != AffinityReal || tabular.FitsFloat(number.Int)) {
 		return nil
 	}
-	return fmt.Errorf("%s.%s holds %.40s, which would change if read as the declared %s. Repeat hostd tables split %[1]s, adding --type %[2]s=%[5]s",
+	return fmt.Errorf("%s.%s holds %.40s, which would change if read as the declared %s. Give it one type at every holder or, if the table is split, declare that again with --type %[2]s=%[5]s",
 		t.Name, c.Name, v.Literal(), declared, keeping)
 }

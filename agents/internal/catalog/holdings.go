@@ -64,7 +64,8 @@ func settle(versions []sitedb.Column) sitedb.Column {
 	}
 	voters := versions
 	numbers, texts := of(sitedb.AffinityInteger, sitedb.AffinityReal, sitedb.AffinityNumeric), of(sitedb.AffinityText)
-	if len(texts) > len(numbers) {
+	dates := slices.ContainsFunc(numbers, func(c sitedb.Column) bool { return strings.Contains(sitedb.FoldName(c.Type), "date") })
+	if len(texts) > len(numbers) || len(texts) == len(numbers) && dates {
 		voters = texts
 	} else if len(numbers) > 0 {
 		voters = numbers

@@ -11,6 +11,7 @@ func TestColumnsGetTheTypeThatSuitsTheirHolders(t *testing.T) {
 	for types, want := range map[string]string{
 		",,INTEGER":               "INTEGER",
 		",TEXT":                   "TEXT",
+		"DATE,TEXT":               "TEXT",
 		",":                       "BLOB",
 		"INT,BIGINT,REAL":         "REAL",
 		"TEXT,INTEGER":            "INTEGER",
