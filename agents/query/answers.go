@@ -83,6 +83,7 @@ func (s *Service) Query(ctx context.Context, r Request, sink Sink) (outcome Outc
 	case r.MaxAge > 0 && r.Each:
 		return Outcome{}, errors.New("--each always asks the sites, so it does not go with --max-age")
 	}
+	ctx = catalog.Impatient(ctx, r.timeout())
 	r.NoCache = r.NoCache || s.cache.Off() || r.Each || r.On != ""
 	if r.NoCache {
 		err = s.gate.Pass(ctx, func() error { outcome, err = s.execute(ctx, r, sink); return err })

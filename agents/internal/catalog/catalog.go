@@ -235,7 +235,7 @@ func (c *Catalog) Anywhere(ctx context.Context, name string) (Table, error) {
 
 // listed gives this host and those that the directory says have the table.
 func (c *Catalog) listed(ctx context.Context, name string) []string {
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	ctx, cancel := context.WithTimeout(ctx, atMost(ctx, lookupTimeout))
 	defer cancel()
 	// A host cut off from the directory goes by what it can reach and remember.
 	hosts, _ := c.node.Holders(ctx, sitedb.FoldName(name))

@@ -28,9 +28,21 @@ const (
 	relayChange   = 5 * time.Second // from losing one to being attached to the next
 )
 
+type patienceKey struct{}
+
+// Impatient shortens each of the catalog's waits for the directory to at most patience.
+func Impatient(ctx context.Context, patience time.Duration) context.Context {
+	return context.WithValue(ctx, patienceKey{}, patience)
+}
+
+func atMost(ctx context.Context, wait time.Duration) time.Duration {
+	patience, _ := ctx.Value(patienceKey{}).(time.Duration)
+	return min(wait, cmp.Or(patience, wait))
+}
+
 // published gives what a host last left in the directory, or nil if it left nothing.
 func published[T any](ctx context.Context, c *Catalog, host, topic string) (*T, error) {
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
+	ctx, cancel := context.WithTimeout(ctx, atMost(ctx, lookupTimeout))
 	defer cancel()
 	data, err := c.node.Lookup(ctx, host, topic)
 	if err != nil || data == nil {
@@ -50,7 +62,7 @@ func (c *Catalog) publishedDigests(ctx context.Context, primary string) ([]shape
 			return *cmp.Or(digests, new([]shape)), nil
 		}
 		c.cutOffSince.CompareAndSwap(nil, new(time.Now()))
-		if since := c.cutOffSince.Load(); ctx.Err() != nil || since != nil && time.Since(*since) > relayChange {
+		if since := c.cutOffSince.Load(); ctx.Err() != nil || since != nil && time.Since(*since) > atMost(ctx, relayChange) {
 			return nil, err
 		}
 		time.Sleep(relayChange / 50)
