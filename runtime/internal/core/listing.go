@@ -165,8 +165,10 @@ func (h *Host) find(id ID, state *snapshot) (*record, status) {
 		*state = h.snapshotOf(a)
 		return &a.record, h.status(a)
 	}
+	l := h.ledgers.byID[id]
 	for p := range h.outbound() {
-		if p.agent.ID == id {
+		// A sighting can overtake the acknowledgement of a hop.
+		if p.agent.ID == id && (l == nil || l.Seen.Hop <= p.agent.Hop) {
 			if m, _ := fetch[message](h, h.channel(p.to).key(p.n)); m.Arrival != nil {
 				*state = m.Arrival.Agent.Snapshot
 				return p.agent, p.status()
