@@ -14,6 +14,19 @@ import (
 	"github.com/sojourn-agents/sojourn/vm"
 )
 
+// acknowledgeAll restarts hq, and leaves no earlier hop or message in doubt between it and the peers.
+// Acknowledgements are lazy, but a new link starts with one.
+func acknowledgeAll(f *fleettest.Fleet, peers ...string) (hq *runtime.Host) {
+	for range 2 {
+		f.Stop("hq")
+		hq = f.Start("hq")
+		for _, peer := range peers {
+			f.Run("hq", `agent.go("`+peer+`") agent.go("hq")`)
+		}
+	}
+	return hq
+}
+
 func TestARestoredHostHoldsItsAgents(t *testing.T) {
 	f := fleet(t, "a")
 	hq, ctx := f.Host("hq"), patient(t)
@@ -21,6 +34,7 @@ func TestARestoredHostHoldsItsAgents(t *testing.T) {
 	finished, unfinished := f.Launch("hq", waiter), f.Launch("hq", waiter)
 	reaches(t, hq, finished, "a waiting")
 	reaches(t, hq, unfinished, "a waiting")
+	hq = acknowledgeAll(f, "a")
 	f.Run("a", `store.put("k", "before") db.exec("create table t as select 1 x")`)
 	var backup bytes.Buffer
 	must(t, f.Host("a").Backup(ctx, &backup))
@@ -76,6 +90,7 @@ func TestRevokingAHostEndsTheWaitForItsAgents(t *testing.T) {
 	parent := f.Launch("hq", `return agent.join(agent.spawn(function() agent.go("a") agent.sleep(3600) end))`)
 	child := runtime.ID(strings.Replace(string(parent), "@", ".1@", 1))
 	reaches(t, hq, child, "a sleeping")
+	hq = acknowledgeAll(f, "a")
 	f.Stop("a")
 	leaver := f.Launch("hq", `agent.go("a", { timeout = 3600 })`)
 	reaches(t, hq, leaver, "hq leaving")
@@ -107,18 +122,6 @@ func TestARestoredHostRepeatsNoMail(t *testing.T) {
 	must(t, hq.Send(ctx, reader, vm.String("next")))
 	must(t, hq.Resume(ctx, reader, "", vm.Nil))
 	equal(t, result(t, f, "hq", reader), "\"once\"\n\"next\"\n\"hq\"")
-}
-
-// acknowledgeAll leaves the peers nothing to tell hq again, since a new link starts with an acknowledgement.
-func acknowledgeAll(f *fleettest.Fleet, peers ...string) (hq *runtime.Host) {
-	for range 2 {
-		f.Stop("hq")
-		hq = f.Start("hq")
-		for _, peer := range peers {
-			f.Run(peer, `agent.go("hq")`)
-		}
-	}
-	return hq
 }
 
 func TestARestoredHomeFindsItsAgentsAgain(t *testing.T) {
@@ -217,7 +220,7 @@ func TestARestoredHomeAsksItsPeers(t *testing.T) {
 	must(t, hq.Send(ctx, child, vm.Number(1)))
 	reaches(t, hq, parent, " unheard")
 	must(t, hq.Kill(ctx, parent))
-	if left := hq.Agents(); len(left) > 0 {
-		t.Errorf("still listed: %v", left)
+	if listed, err := hq.Locate(ctx, parent); err != runtime.ErrUnknownAgent {
+		t.Errorf("still listed: %v, %v", listed, err)
 	}
 }
