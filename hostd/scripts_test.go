@@ -42,6 +42,18 @@ func startShops(t *testing.T) shopFleet {
 	return f
 }
 
+// restart waits for the host's port and lock. These hosts share a process with other tests, and a
+// command that one of those is starting holds a copy of every open file until it has executed.
+func (f shopFleet) restart(t *testing.T, name string) {
+	hostdtest.Eventually(t, name+" starts", func() bool {
+		err := f.start(name)
+		if err != nil {
+			t.Log(err)
+		}
+		return err == nil
+	})
+}
+
 func number(h *hostdtest.Host, expression, from string) float64 {
 	return hostdtest.Rows[struct{ N float64 }](h, "exec", "SELECT "+expression+" AS n FROM "+from)[0].N
 }
@@ -68,7 +80,7 @@ var scriptTests = map[string]func(t *testing.T, f shopFleet, script string){
 		if strings.Count(got, `"products":10`) != 3 || !strings.Contains(lastLine(got), `"products":0`) {
 			t.Error(got)
 		}
-		check(t, f.start("shop-2"))
+		f.restart(t, "shop-2")
 	},
 	"trace.lua": func(t *testing.T, f shopFleet, script string) {
 		wantText(t, lastLine(f.hq.Run("run", script, "SN-1001")), `["hq","shop-2","shop-1","shop-3"]`)
@@ -77,7 +89,7 @@ var scriptTests = map[string]func(t *testing.T, f shopFleet, script string){
 		check(t, f.stop("shop-1"))
 		recall := startJob(t, f.hq.Command("run", script, "7", "loose lid"))
 		recall.await("shop-3 has the recall")
-		check(t, f.start("shop-1"))
+		f.restart(t, "shop-1")
 		var sold map[string]float64
 		check(t, json.Unmarshal([]byte(lastLine(recall.wait().Stdout)), &sold))
 		for _, shop := range f.shops {
