@@ -11,12 +11,28 @@ import (
 // numeral matches the text that SQLite stores as a number in a column of numbers.
 var numeral = regexp.MustCompile(`^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$`)
 
-// CheckRecast refuses a value of one of the table's columns if it would become another value when
-// read with the affinity that the fleet has declared: the code 007 as 7, or a long id rounded.
-func (t *Table) CheckRecast(c *Column, declared Affinity, v Value) error {
-	if c.Affinity == declared || declared == AffinityText || declared == AffinityBlob {
+// RecastCheck returns a check for rows that begin with the given columns of the table, as the fleet has
+// declared them. It refuses a value that the declared affinity would make another: the code 007 into 7,
+// or a long id rounded.
+func (t *Table) RecastCheck(declared []Column) func(row []Value) error {
+	var recast []int
+	own := make([]*Column, len(declared))
+	for i, c := range declared {
+		if own[i] = t.Column(c.Name); own[i].Affinity != c.Affinity && c.Affinity != AffinityText && c.Affinity != AffinityBlob {
+			recast = append(recast, i)
+		}
+	}
+	return func(row []Value) error {
+		for _, i := range recast {
+			if err := t.checkAsNumber(own[i], declared[i].Affinity, row[i]); err != nil {
+				return err
+			}
+		}
 		return nil
 	}
+}
+
+func (t *Table) checkAsNumber(c *Column, declared Affinity, v Value) error {
 	keeping, number := AffinityInteger, tabular.Cell{Kind: tabular.Integer, Int: v.Int()}
 	switch text := strings.TrimSpace(v.bytes); {
 	case v.kind == KindText:

@@ -31,7 +31,8 @@ func TestRecastRefusesOnlyWhatWouldChange(t *testing.T) {
 		{Text("9007199254740993"), AffinityReal, "TEXT"},
 		{Int(long), AffinityReal, "INTEGER"},
 	} {
-		err := (&Table{Name: "parts"}).CheckRecast(&Column{Name: "code"}, c.declared, c.value)
+		parts := &Table{Name: "parts", Columns: []Column{{Name: "code"}}}
+		err := parts.RecastCheck([]Column{{Name: "code", Affinity: c.declared}})([]Value{c.value})
 		if (err != nil) != (c.fix != "") || err != nil && !strings.HasSuffix(err.Error(), "--type code="+c.fix) {
 			t.Errorf("%s as %s: got %v, want the fix %q", c.value.Literal(), c.declared, err, c.fix)
 		}

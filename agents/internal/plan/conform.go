@@ -87,10 +87,7 @@ func (s *site) copyAsDeclared(sub subquery, r read, unlike []string) (name strin
 	if err != nil {
 		return "", err
 	}
-	checked := &recastRows{stream: rows, table: schema.Table(r.Table), declared: r.Columns}
-	for _, c := range r.Columns {
-		checked.own = append(checked.own, checked.table.Column(c.Name))
-	}
+	checked := &recastRows{stream: rows, check: schema.Table(r.Table).RecastCheck(siteColumns(r.Columns))}
 	s.recast++
 	name = "_declared" + strconv.Itoa(s.recast)
 	return name, s.load(name, r.columns(), sitedb.Lookup{}, checked)
@@ -99,11 +96,9 @@ func (s *site) copyAsDeclared(sub subquery, r read, unlike []string) (name strin
 // recastRows ends in an error at the first value that its declared type would change.
 type recastRows struct {
 	stream
-	table    *sitedb.Table
-	own      []*sitedb.Column
-	declared []column
-	row      []sitedb.Value
-	refusal  error
+	check   func([]sitedb.Value) error
+	row     []sitedb.Value
+	refusal error
 }
 
 func (r *recastRows) Next() bool {
@@ -111,12 +106,8 @@ func (r *recastRows) Next() bool {
 		return false
 	}
 	r.row = r.stream.Row()
-	for i, own := range r.own {
-		if r.refusal = r.table.CheckRecast(own, r.declared[i].Affinity, r.row[i]); r.refusal != nil {
-			return false
-		}
-	}
-	return true
+	r.refusal = r.check(r.row)
+	return r.refusal == nil
 }
 
 func (r *recastRows) Row() []sitedb.Value { return r.row }

@@ -210,10 +210,11 @@ func (c *comparison) compare(changes *capture.Changes, all bool) (err error) {
 	defer func() { err = cmp.Or(err, live.err, live.stmt.Reset()) }()
 	live.advance()
 
-	table, own := changes.Table(), make([]*sitedb.Column, len(c.spec.Columns))
+	declared := make([]sitedb.Column, len(c.spec.Columns))
 	for i, column := range c.spec.Columns {
-		own[i] = table.Column(column.Name)
+		declared[i] = sitedb.Column{Name: column.Name, Affinity: column.Affinity}
 	}
+	checkRecast := changes.Table().RecastCheck(declared)
 	var key sitedb.Value
 	var unmatched []liveRow // the copy's rows under key
 	bury := func() error {
@@ -256,10 +257,8 @@ func (c *comparison) compare(changes *capture.Changes, all bool) (err error) {
 			unmatched = unmatched[:len(unmatched)-1]
 			return nil
 		}
-		for i, column := range c.spec.Columns {
-			if err := table.CheckRecast(own[i], column.Affinity, row[i]); err != nil {
-				return capture.Problem{Reason: err.Error()}
-			}
+		if err := checkRecast(row); err != nil {
+			return capture.Problem{Reason: err.Error()}
 		}
 		return c.bear(k, digest, row)
 	})
