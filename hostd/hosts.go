@@ -34,6 +34,15 @@ func (d *daemon) hosts(ctx context.Context, _ control.Nothing, r *control.Reply)
 	return t.Close()
 }
 
+// online says of each host whether this one believes it to be online. It asks nobody.
+func (d *daemon) online() map[string]bool {
+	online := map[string]bool{}
+	for _, peer := range d.host.Node().Peers() {
+		online[peer.Name] = peer.Online
+	}
+	return online
+}
+
 func role(admin bool) string {
 	if admin {
 		return "admin"

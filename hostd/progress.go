@@ -51,10 +51,7 @@ func (d *daemon) noteHeldWrites(r *control.Reply, told map[runtime.ID]bool) {
 }
 
 func (d *daemon) listSites(trace query.Trace, r *control.Reply) error {
-	online := map[string]bool{}
-	for _, peer := range d.host.Node().Peers() {
-		online[peer.Name] = peer.Online
-	}
+	online := d.online()
 	t := r.Table("host", "state", "rows", "note")
 	for _, site := range trace.Sites() {
 		switch {

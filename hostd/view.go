@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/sojourn-agents/sojourn/hostd/control"
 	"github.com/sojourn-agents/sojourn/hostd/table"
 	"github.com/sojourn-agents/sojourn/runtime/sitedb"
-	"github.com/sojourn-agents/sojourn/transport"
 )
 
 type viewCommand struct {
@@ -74,12 +72,11 @@ func (d *daemon) awaitView(r *control.Reply, name string, work func() error) err
 	told := map[string]bool{}
 	return await(r, func() string {
 		status, fresh := d.viewStatus(name), 0
-		peers := d.host.Node().Peers()
+		online := d.online()
 		for _, source := range status.Sources {
-			online := slices.ContainsFunc(peers, func(p transport.Peer) bool { return p.Name == source.Host && p.Online })
 			if source.State == view.Fresh {
 				fresh++
-			} else if held := !source.Online && !online || source.Problem != ""; held && !told[source.Host] {
+			} else if held := !source.Online && !online[source.Host] || source.Problem != ""; held && !told[source.Host] {
 				told[source.Host] = true
 				r.Notef("waiting for %s: %s", source.Host, cmp.Or(source.Problem, source.State))
 			}
